@@ -1,0 +1,66 @@
+"""The pieces that the models are built from."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from torch import nn
+from torch_geometric.nn.aggr import MultiAggregation
+from torch_geometric.nn.resolver import activation_resolver, aggregation_resolver
+
+from pcgraph.errors import InputError
+
+_USUAL_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Makes a model's hidden layers: a linear map, BatchNorm and the activation."""
+
+    act: str | nn.Module
+    negative_slope: float
+    batch_norm: bool
+
+    def layer(self, inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
+        """`bias` is the published choice. Without BatchNorm's shift there always is one."""
+        activation = copy.deepcopy(activation_resolver(self.act))
+        if isinstance(self.act, str) and isinstance(activation, nn.LeakyReLU):
+            activation.negative_slope = self.negative_slope
+        norm = nn.BatchNorm1d(outputs) if self.batch_norm else nn.Identity()
+        return nn.Sequential(
+            nn.Linear(inputs, outputs, bias or not self.batch_norm), norm, activation
+        )
+
+    def mlp(self, widths: Sequence[int]) -> nn.Sequential:
+        return nn.Sequential(*(self.layer(*pair) for pair in pairwise(widths)))
+
+    def head(
+        self, widths: Sequence[int], outputs: int, dropout: float, first_bias: bool = True
+    ) -> nn.Sequential:
+        """Hidden layers, each with dropout, and then a plain linear map."""
+        head = nn.Sequential()
+        for pair in pairwise(widths):
+            head.extend([self.layer(*pair, bias=first_bias or len(head) > 0), nn.Dropout(dropout)])
+        return head.append(nn.Linear(widths[-1], outputs))
+
+
+def aggregation(aggr: Any, channels: int) -> tuple[nn.Module, int]:
+    """A layer's own copy of one of PyG's aggregations, and the width of its output."""
+    if isinstance(aggr, list | tuple):
+        aggr = aggr[0] if len(aggr) == 1 else list(aggr)
+    module = copy.deepcopy(aggregation_resolver(aggr))
+    if isinstance(module, MultiAggregation):
+        return module, module.get_out_channels(channels)
+    return module, getattr(module, "out_channels", channels)
+
+
+def layer_widths(layers: int, widths: Sequence[int] | None, usual: list[int]) -> list[int]:
+    """The widths that were given, unless a depth that was given too differs, or else the usual."""
+    chosen = usual if widths is None else list(widths)
+    if layers < 1 or not chosen:
+        raise InputError("Expected at least 1 layer.")
+    if layers not in (_USUAL_DEPTH, len(chosen)):
+        raise InputError(f"Expected one width for each of the {layers} layers, got {chosen}.")
+    return chosen

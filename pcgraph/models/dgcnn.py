@@ -1,0 +1,80 @@
+"""DGCNN (Wang et al., 2019)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pcgraph.models.base import PointClassifier
+from pcgraph.models.blocks import Blocks, aggregation, layer_widths
+from pcgraph.nn import Clouds, DynamicEdgeConv, SharedMLP
+
+
+class DGCNN(PointClassifier):
+    """EdgeConv layers, whose outputs are concatenated, widened, pooled and classified.
+
+    Args:
+        num_classes: The number of logits.
+        k: Neighbours a point, itself included.
+        layers: EdgeConv layers, of widths 64, 64, 128, 256 and then 512.
+        widths: One width a layer, in place of `layers`.
+        embedding: The width that is pooled.
+        head: The classifier's hidden widths.
+        act: The activation, by name or as a module.
+        negative_slope: The slope of `"leaky_relu"`.
+        dropout: After each of the head's hidden layers.
+        batch_norm: Whether hidden layers have it.
+        aggr: PyG aggregations over a point's neighbours.
+        pool: PyG aggregations over a cloud.
+        dynamic: Whether each layer finds neighbours in its own input, not once by position.
+        features: The width of `x`. The first graph is built from positions alone.
+        backend: The back end. By default, the best for the device.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        k: int = 20,
+        layers: int = 4,
+        *,
+        widths: Sequence[int] | None = None,
+        embedding: int = 1024,
+        head: Sequence[int] = (512, 256),
+        act: str | nn.Module = "leaky_relu",
+        negative_slope: float = 0.2,
+        dropout: float = 0.5,
+        batch_norm: bool = True,
+        aggr: Any = "max",
+        pool: Any = ("max", "mean"),
+        dynamic: bool = True,
+        features: int = 0,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(features)
+        self.dynamic = dynamic
+        blocks = Blocks(act, negative_slope, batch_norm)
+        usual = [min(512, max(64, 32 << depth)) for depth in range(layers)]
+
+        self.convs = nn.ModuleList()
+        channels, joined = 3 + features, 0
+        for width in layer_widths(layers, widths, usual):
+            edge_layer = blocks.layer(2 * channels, width, bias=False)
+            reduce, channels = aggregation(aggr, width)
+            columns = None if self.convs else slice(0, 3)
+            self.convs.append(
+                DynamicEdgeConv(edge_layer, k, reduce, columns=columns, backend=backend)
+            )
+            joined += channels
+
+        reduce, pooled = aggregation(pool, embedding)
+        self.pool = SharedMLP(blocks.layer(joined, embedding, bias=False), reduce, backend=backend)
+        self.head = blocks.head([pooled, *head], num_classes, dropout, first_bias=False)
+
+    def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
+        graph = None if self.dynamic else self.convs[0].neighbors(points, clouds)  # type: ignore[operator]
+        outputs = []
+        for conv in self.convs:
+            points = conv(points, clouds, graph)
+            outputs.append(points)
+        return self.pool(torch.cat(outputs, 1), clouds), points.new_zeros(())

@@ -1,0 +1,70 @@
+"""What the fused paths know about each activation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Activation:
+    """An elementwise function that never falls, or falls and then rises.
+
+    Attributes:
+        function: The user's own module or function.
+        slope: The kernels apply leaky ReLU themselves, so this is its slope if it is one.
+        rising: Whether it never falls, so that it keeps the order of its inputs.
+    """
+
+    function: Callable[[Tensor], Tensor] | None
+    slope: float | None
+    rising: bool
+
+    @property
+    def kernel_slope(self) -> float:
+        return 1.0 if self.slope is None else self.slope
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return list(self.function.parameters()) if isinstance(self.function, nn.Module) else []
+
+    def __call__(self, y: Tensor) -> Tensor:
+        if isinstance(self.function, nn.PReLU):
+            return F.prelu(y, self.function.weight.to(y.dtype))
+        if self.function is None:
+            return y
+        # A primitive may have kept `y` for its backward pass.
+        return self.function(y.clone() if getattr(self.function, "inplace", False) else y)
+
+    def finish(self, y: Tensor) -> Tensor:
+        """Apply what a kernel given `kernel_slope` has left undone."""
+        return self(y) if self.slope is None else y
+
+
+IDENTITY = Activation(None, 1.0, True)
+
+_RISING_MODULES = (nn.Hardsigmoid, nn.Hardtanh, nn.ReLU6, nn.SELU, nn.Sigmoid, nn.Softsign, nn.Tanh)
+_DIPPING_MODULES = (nn.GELU, nn.Hardswish, nn.Mish, nn.PReLU, nn.SiLU)
+_RISING_FUNCTIONS = (F.elu, F.selu, F.softplus, torch.sigmoid, torch.tanh)
+_DIPPING_FUNCTIONS = (F.gelu, F.mish, F.silu)
+
+
+def read_activation(step: Any) -> Activation | None:
+    """None for anything not known to be such a function. A subclass may be anything."""
+    kind = type(step)
+    if kind is nn.ReLU or step is F.relu or step is torch.relu:
+        return Activation(step, 0.0, True)
+    if kind is nn.LeakyReLU:
+        return Activation(step, float(step.negative_slope), step.negative_slope >= 0)
+    if kind is nn.ELU or kind is nn.CELU:
+        return Activation(step, None, True) if step.alpha > 0 else None
+    if kind is nn.Softplus:  # a low threshold makes it jump down
+        return Activation(step, None, True) if step.beta > 0 and step.threshold >= 20 else None
+    if kind in _RISING_MODULES or any(step is function for function in _RISING_FUNCTIONS):
+        return Activation(step, None, True)
+    if kind in _DIPPING_MODULES or any(step is function for function in _DIPPING_FUNCTIONS):
+        return Activation(step, None, False)
+    return None

@@ -1,0 +1,57 @@
+"""BatchNorm as a scale and a shift, from moments that a primitive has taken."""
+
+import torch
+from torch import Tensor, nn
+
+from pcgraph.ops.moments import Moments
+
+Norm = nn.BatchNorm1d
+
+
+def needs_moments(norm: Norm | None) -> bool:
+    return norm is not None and (norm.training or norm.running_mean is None)
+
+
+def scale_signs(norm: Norm | None, like: Tensor) -> Tensor:
+    """-1 for each channel whose order the norm reverses, and 1 for the others.
+
+    It is a constant: `abs(scale)` would give a scale that starts at zero no gradient.
+    """
+    ones = like.new_ones(like.size(0))
+    return (
+        ones if norm is None or norm.weight is None else torch.where(norm.weight < 0, -ones, ones)
+    )
+
+
+def scale_and_shift(
+    norm: Norm | None, moments: Moments | None, count: int, z: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What `norm` would do to `count` rows like `z`'s. Updates its running statistics."""
+    dtype = torch.promote_types(z.dtype, torch.float32)
+    if norm is None:
+        return z.new_ones(z.size(1), dtype=dtype), z.new_zeros(z.size(1), dtype=dtype)
+    if norm.num_features != z.size(1):
+        raise RuntimeError(f"Expected {norm.num_features} channels for {norm}, got {z.size(1)}.")
+    if moments is None:
+        assert norm.running_mean is not None and norm.running_var is not None
+        moments = Moments(norm.running_mean.to(dtype), norm.running_var.to(dtype))
+    elif not torch.compiler.is_compiling() and count == 1:
+        raise ValueError("Expected more than 1 value per channel for BatchNorm's statistics.")
+    elif norm.training and norm.track_running_stats:
+        _track(norm, moments, count)
+    scale = torch.rsqrt(moments.variance + norm.eps)
+    if norm.weight is not None:
+        scale = scale * norm.weight.to(dtype)
+    shift = -moments.mean * scale
+    return scale, shift if norm.bias is None else shift + norm.bias.to(dtype)
+
+
+def _track(norm: Norm, moments: Moments, count: int) -> None:
+    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.num_batches_tracked is not None
+    mean, variance = moments.mean.detach(), moments.variance.detach()
+    norm.num_batches_tracked.add_(1)
+    rate = 1 / norm.num_batches_tracked.to(mean.dtype) if norm.momentum is None else norm.momentum
+    unbiased = variance + variance / (count - 1)
+    norm.running_mean.add_(rate * (mean - norm.running_mean))
+    norm.running_var.add_(rate * (unbiased - norm.running_var))

@@ -1,0 +1,106 @@
+"""EdgeConv's first stage, computed from the points.
+
+With the weight split as `[Wc | Wd]`, an edge's value is `Wc x_i + Wd (x_j - x_i) = a_i + b_j`,
+where `a = (Wc - Wd) x` and `b = Wd x`: one product over points, not k times as many over edges.
+"""
+
+import torch
+from torch import Tensor
+
+from pcgraph.nn.batch_norm import needs_moments, scale_and_shift
+from pcgraph.nn.row_stages import activated_extreme, extreme_signs, side_by_side
+from pcgraph.nn.stages import Reduction, Stage
+from pcgraph.ops import reductions as ops
+from pcgraph.ops.graph import Graph
+from pcgraph.ops.torch_backend.blockwise import blockwise_min, blockwise_sum
+
+
+def _point_terms(
+    stage: Stage, source: Tensor, target: Tensor, signs: Tensor | None, backend: str
+) -> tuple[Tensor, Tensor]:
+    assert stage.weight is not None
+    weight, bias, channels = stage.weight, stage.bias, target.size(1)
+    if weight.size(1) != 2 * channels:
+        raise RuntimeError(
+            f"Expected 'nn' to take 2 x {channels} channels, for [x_i, x_j - x_i], "
+            f"but it takes {weight.size(1)}."
+        )
+    if signs is not None:
+        weight, bias = weight * signs[:, None], None if bias is None else bias * signs
+    centre, difference = weight[:, :channels], weight[:, channels:].contiguous()
+    a, _ = ops.linear(target, centre - difference, bias, False, backend)
+    b, _ = ops.linear(source, difference, None, False, backend)
+    return a, b
+
+
+def _normalized_terms(
+    stage: Stage, source: Tensor, target: Tensor, graph: Graph, backend: str
+) -> tuple[Tensor, Tensor]:
+    """`a` and `b` with the norm folded in, so that the activation takes `a_i + b_j`."""
+    a, b = _point_terms(stage, source, target, None, backend)
+    if stage.norm is None:
+        return a, b
+    moments = ops.edge_moments(a, b, graph, backend) if needs_moments(stage.norm) else None
+    scale, shift = scale_and_shift(stage.norm, moments, graph.runs.rows, a)
+    a = ops.activate(a, scale, shift, 1.0, backend)
+    return a, ops.activate(b, scale, torch.zeros_like(shift), 1.0, backend)
+
+
+def stage_on_edges(
+    stage: Stage, source: Tensor, target: Tensor, graph: Graph, backend: str
+) -> Tensor:
+    """`[edges, channels]`, the stage's output for each edge."""
+    a, b = _normalized_terms(stage, source, target, graph, backend)
+    activation = stage.activation
+    return activation.finish(ops.edge_values(a, b, graph, activation.kernel_slope, backend))
+
+
+def needs_blocks(stage: Stage, reductions: list[Reduction]) -> bool:
+    """Whether the activation has to meet every edge outside the kernels, a block at a time."""
+    if "min" in reductions and not stage.activation.rising:
+        return True
+    return stage.activation.slope is None and ("sum" in reductions or "mean" in reductions)
+
+
+def reduce_stage(
+    stage: Stage,
+    source: Tensor,
+    target: Tensor,
+    graph: Graph,
+    reductions: list[Reduction],
+    backend: str,
+) -> Tensor:
+    """The stage's output reduced over each point's edges, with no tensor of edges."""
+    runs, activation = graph.runs, stage.activation
+    signs = extreme_signs(stage, reductions)
+    if signs is not None:
+        terms = _point_terms(stage, source, target, signs, backend)
+        peak, moments = ops.edge_max(*terms, graph, needs_moments(stage.norm), backend)
+        del terms  # the backward pass needs only one of them
+        out = activated_extreme(stage, peak, moments, signs, runs.rows, backend)
+        return runs.zero_where_empty(out)
+
+    a, b = _normalized_terms(stage, source, target, graph, backend)
+
+    def at_highest() -> Tensor:
+        return activation(ops.edge_max(a, b, graph, False, backend)[0])
+
+    def at_lowest() -> Tensor:
+        return activation(-ops.edge_max(-a, -b, graph, False, backend)[0])
+
+    found = {}
+    if "max" in reductions:
+        # An activation that falls and then rises has its maximum at one of the two ends.
+        peak = at_highest() if activation.rising else torch.maximum(at_highest(), at_lowest())
+        found["max"] = runs.zero_where_empty(peak)
+    if "min" in reductions:
+        floor = at_lowest() if activation.rising else blockwise_min(a, b, graph, activation)
+        found["min"] = runs.zero_where_empty(floor)
+    if "sum" in reductions or "mean" in reductions:
+        if activation.slope is None:
+            found["sum"] = blockwise_sum(a, b, graph, activation, activation.parameters)
+        else:
+            found["sum"] = ops.edge_sum(a, b, graph, activation.slope, backend)
+        if "mean" in reductions:
+            found["mean"] = runs.mean_from_sum(found["sum"])
+    return side_by_side([found[name] for name in reductions])

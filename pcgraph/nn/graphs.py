@@ -1,0 +1,147 @@
+"""Graph builders with torch-cluster's signatures.
+
+Every `batch` may be a `Clouds`. `num_workers` is accepted and unused: the search runs on
+`torch.get_num_threads()` threads.
+"""
+
+import torch
+from torch import Tensor
+
+from pcgraph.errors import InputError
+from pcgraph.ops import search
+from pcgraph.ops.clouds import Clouds, require_finite
+
+Batch = Tensor | Clouds | None
+
+
+def _checked(x: Tensor, batch: Batch, batch_size: int | None) -> tuple[Tensor, Clouds]:
+    x = x[:, None] if x.dim() == 1 else x
+    clouds = Clouds.of(x, batch, batch_size)
+    # The CPU's search refuses NaN itself. A layer would show it in its output, but a graph cannot.
+    if not x.is_cpu and not torch.compiler.is_compiling():
+        require_finite(x)
+    return x, clouds
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Batch = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    backend: str | None = None,
+) -> Tensor:
+    """Edges to each point from the `k` nearest of its cloud, or from all if there are fewer.
+
+    Args:
+        x: `[points, channels]`.
+        k: The number of neighbours.
+        batch: `[points]`, each point's cloud, sorted.
+        loop: Whether the point itself is the first of its `k`.
+        flow: `"source_to_target"` puts the neighbours in row 0, `"target_to_source"` in row 1.
+        cosine: Whether to use cosine distance. A zero vector is at right angles to all others.
+        batch_size: The number of clouds.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        `[2, edges]`, by point and then nearest first. Exact ties go to the lower index, except on
+        the `torch` and `torch_cluster` back ends.
+    """
+    x, clouds = _checked(x, batch, batch_size)
+    return search.nearest(x, clouds, k, None, loop, cosine, backend).edge_index(flow)
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Batch = None,
+    batch_y: Batch = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    backend: str | None = None,
+) -> Tensor:
+    """For each point of `y`, the `k` nearest of `x`: `[2, edges]` with `y`'s indices in row 0."""
+    x, clouds = _checked(x, batch_x, batch_size)
+    graph = search.nearest(x, clouds, k, _checked(y, batch_y, batch_size), True, cosine, backend)
+    return graph.edge_index("target_to_source")
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Batch = None,
+    loop: bool = False,
+    max_num_neighbors: int = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    backend: str | None = None,
+) -> Tensor:
+    """Edges to each point from those of its cloud that are closer than `r`.
+
+    Of more than `max_num_neighbors`, those of lowest index are kept, after the point itself if
+    `loop` is set. The other arguments are `knn_graph`'s.
+    """
+    x, clouds = _checked(x, batch, batch_size)
+    return search.within(x, clouds, r, max_num_neighbors, None, loop, backend).edge_index(flow)
+
+
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Batch = None,
+    batch_y: Batch = None,
+    max_num_neighbors: int = 32,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    backend: str | None = None,
+) -> Tensor:
+    """For each point of `y`, those of `x` closer than `r`: `[2, edges]` with `y`'s in row 0."""
+    x, clouds = _checked(x, batch_x, batch_size)
+    queries = _checked(y, batch_y, batch_size)
+    graph = search.within(x, clouds, r, max_num_neighbors, queries, True, backend)
+    return graph.edge_index("target_to_source")
+
+
+def fps(
+    x: Tensor,
+    batch: Batch = None,
+    ratio: float | Tensor = 0.5,
+    random_start: bool = True,
+    batch_size: int | None = None,
+    ptr: Tensor | list[int] | None = None,
+    *,
+    backend: str | None = None,
+) -> Tensor:
+    """Farthest-point sampling: the indices of `ceil(ratio * size)` points of each cloud.
+
+    Args:
+        x: `[points, channels]`.
+        batch: `[points]`, each point's cloud, sorted.
+        ratio: The share to keep, for all clouds or for each.
+        random_start: Whether to start from a random point, not from each cloud's first.
+        batch_size: The number of clouds.
+        ptr: `[clouds + 1]`, where each cloud begins, in place of `batch`.
+        backend: The back end. By default, the best for the device.
+    """
+    if ptr is not None:
+        batch = Clouds.from_sizes(torch.as_tensor(ptr).diff(), x.device)
+    x, clouds = _checked(x, batch, batch_size)
+    # In the points' own precision, as torch-cluster does, so that the counts are the same.
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    shares = torch.as_tensor(ratio, dtype=dtype, device="cpu")
+    if not torch.compiler.is_compiling() and not ((shares > 0) & (shares <= 1)).all():
+        raise InputError(f"Expected 'ratio' to be above 0 and at most 1, got {ratio}.")
+    sizes = clouds.host_ptr.diff()
+    counts = (sizes * shares).ceil().long().minimum(sizes)
+    return search.farthest_points(x, clouds, counts, random_start, backend)

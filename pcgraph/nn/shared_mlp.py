@@ -1,0 +1,68 @@
+"""One network applied to every point, and pooled over each cloud."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.inits import reset
+from torch_geometric.nn.resolver import aggregation_resolver
+
+from pcgraph.nn.row_stages import pool_stages, run_stages
+from pcgraph.nn.stages import Path, can_fuse, read_reductions, read_stages
+from pcgraph.ops.backends import check_backend, choose_for_reductions
+from pcgraph.ops.clouds import Clouds
+from pcgraph.ops.reductions import result_dtype, working_dtype
+
+
+class SharedMLP(torch.nn.Module):
+    r"""PointNet's shared MLP, with its pooling.
+
+    .. math::
+        y_c = \mathrm{aggr}_{i \in c} \; \mathrm{nn}(x_i)
+
+    The last BatchNorm, activation and pooling are one pass. Where only the max or the min is
+    pooled, the last layer's output is never stored.
+
+    Args:
+        nn: Maps `[points, in_channels]` to `[points, out_channels]`.
+        aggr: Any of PyG's aggregations: a name, a list or a module. None keeps a row a point.
+        backend: The back end. By default, the best for the device.
+
+    Shapes:
+        `x` is `[points, in_channels]` and `batch` is `[points]` or a `Clouds`. The result is
+        `[clouds, out_channels]`, or as many times wider as `aggr` lists aggregations.
+    """
+
+    def __init__(self, nn: Callable, aggr: Any = None, *, backend: str | None = None) -> None:
+        super().__init__()
+        self.nn = nn
+        self.aggr_module = aggregation_resolver(aggr)
+        self.backend = check_backend(backend)
+
+    def reset_parameters(self) -> None:
+        reset(self.nn)
+        reset(self.aggr_module)
+
+    def path(self) -> Path:
+        """Which path the layer takes in its present mode, and why."""
+        stages = read_stages(self.nn)
+        if isinstance(stages, str):
+            return Path("plain", stages)
+        return Path("fused", "'nn' is made of linear maps, BatchNorms and activations")
+
+    def forward(self, x: Tensor, batch: Tensor | Clouds | None = None) -> Tensor:
+        clouds = None if self.aggr_module is None else Clouds.of(x, batch)
+        stages = read_stages(self.nn)
+        if isinstance(stages, str) or not can_fuse(stages, x) or x.size(0) == 0:
+            x = self.nn(x)
+        else:
+            backend, dtype = choose_for_reductions(self.backend, x), result_dtype(x)
+            x = x.to(working_dtype(x, backend))
+            with torch.autocast(x.device.type, enabled=False):
+                if clouds is not None and (reductions := read_reductions(self.aggr_module)):
+                    return pool_stages(stages, x, clouds.runs, reductions, backend).to(dtype)
+                x = run_stages(stages, x, backend).to(dtype)
+        if clouds is None:
+            return x
+        return self.aggr_module(x, clouds.batch, dim_size=clouds.count)

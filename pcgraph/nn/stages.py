@@ -1,0 +1,139 @@
+"""Read a user's network and aggregation as steps that are known to be safe to fuse."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+from pcgraph.nn.activations import IDENTITY, Activation, read_activation
+from pcgraph.nn.batch_norm import Norm
+
+Reduction = Literal["max", "min", "sum", "mean"]
+
+
+class Path(NamedTuple):
+    """How a layer computes, and why.
+
+    `"fused"` stores nothing for each edge or, in `SharedMLP`, runs all on the kernels. `"lifted"`
+    moves the first linear map onto the points and runs the rest on the edges. `"plain"` calls the
+    user's modules as PyG would.
+    """
+
+    name: Literal["fused", "lifted", "plain"]
+    reason: str
+
+
+@dataclass
+class Stage:
+    """A linear map, a BatchNorm and an activation, in that order. Only the first stage of a
+    network is sure to have the map."""
+
+    weight: Tensor | None = None
+    bias: Tensor | None = None
+    norm: Norm | None = None
+    activation: Activation = IDENTITY
+
+
+def alteration(module: nn.Module) -> str | None:
+    """Why calling this module may not be the same as its class's `forward`."""
+    if _any_hooks(module, "") or _any_hooks(torch_module, "_global"):
+        return f"{type(module).__name__} has a hook"
+    if "forward" in module.__dict__:
+        return f"{type(module).__name__} has its own 'forward'"
+    return None
+
+
+def _any_hooks(owner: Any, prefix: str) -> bool:
+    kinds = "forward", "forward_pre", "backward", "backward_pre"
+    return any(len(getattr(owner, f"{prefix}_{kind}_hooks")) > 0 for kind in kinds)
+
+
+def _flatten(step: Any, steps: list[Any]) -> str | None:
+    """Append the steps that do something, in order. Returns why that is not possible."""
+    if isinstance(step, nn.Module) and (reason := alteration(step)):
+        return reason
+    kind, parts = type(step), []
+    if kind is nn.Sequential:
+        parts = list(step)
+    elif kind is pyg.MLP:
+        if step.training and any(rate > 0 for rate in step.dropout):
+            return "dropout is active"
+        for linear, norm in zip(step.lins, step.norms, strict=False):
+            parts += [linear, step.act, norm] if step.act_first else [linear, norm, step.act]
+        if step.plain_last:
+            parts.append(step.lins[-1])
+    elif kind is pyg.BatchNorm and not step.allow_single_element:
+        parts = [step.module]
+    elif kind is nn.Dropout:
+        if step.training and step.p > 0:
+            return "dropout is active"
+    elif kind is not nn.Identity and step is not None:
+        steps.append(step)
+    for part in parts:
+        if reason := _flatten(part, steps):
+            return reason
+    return None
+
+
+def read_stages(network: Any) -> list[Stage] | str:
+    """The network's stages, or why it cannot be fused."""
+    steps: list[Any] = []
+    if reason := _flatten(network, steps):
+        return reason
+    stages: list[Stage] = []
+    for step in steps:
+        if type(step) is nn.Linear or type(step) is pyg.Linear:
+            # Tracing replaces every weight with a tensor of its own kind.
+            if not torch.compiler.is_compiling() and type(step.weight) not in (
+                nn.Parameter,
+                Tensor,
+            ):
+                return f"a weight is a {type(step.weight).__name__}"
+            stages.append(Stage(step.weight, step.bias))
+            continue
+        activation = read_activation(step)
+        if activation is None and type(step) is not Norm:
+            return f"{type(step).__name__} is not a module that is known to be safe to fuse"
+        if not stages:
+            break
+        last = stages[-1]
+        if last.activation.function is not None or (activation is None and last.norm is not None):
+            stages.append(Stage())
+        if activation is None:
+            stages[-1].norm = step
+        else:
+            stages[-1].activation = activation
+    return stages or "the network does not begin with a linear map"
+
+
+_REDUCTIONS: dict[type, Reduction] = {
+    pyg.aggr.MaxAggregation: "max",
+    pyg.aggr.MinAggregation: "min",
+    pyg.aggr.SumAggregation: "sum",
+    pyg.aggr.MeanAggregation: "mean",
+}
+
+
+def read_reductions(aggregation: Any) -> list[Reduction] | None:
+    """The reductions that the aggregation concatenates, or None if it does something else."""
+    parts = [aggregation]
+    if type(aggregation) is pyg.aggr.MultiAggregation and aggregation.mode == "cat":
+        parts = list(aggregation.aggrs)
+    if any(type(part) not in _REDUCTIONS or alteration(part) for part in parts):
+        return None
+    return None if alteration(aggregation) else [_REDUCTIONS[type(part)] for part in parts]
+
+
+def can_fuse(stages: list[Stage], *inputs: Tensor) -> bool:
+    """Whether these are matrices that the first linear map takes. The plain path has the errors."""
+    weight = stages[0].weight
+    assert weight is not None
+    for x in inputs:
+        if not isinstance(x, Tensor) or x.dim() != 2 or x.device != weight.device:
+            return False
+        if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""The primitives under the layers, and their back ends."""

@@ -1,0 +1,131 @@
+"""Where each cloud of a batch begins and ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pcgraph.errors import InputError, NonFiniteError
+from pcgraph.ops.runs import Runs
+
+
+@dataclass(frozen=True)
+class Clouds:
+    """A checked `batch` vector, with what the host needs to know of it.
+
+    Checking `batch` reads from the device. Every function, layer and model takes a `Clouds` in
+    its place, so that this happens once, or never if it is made with `from_sizes`.
+
+    Attributes:
+        batch: `[points]`, each point's cloud.
+        ptr: `[clouds + 1]`, where each cloud begins.
+        host_ptr: `ptr` on the CPU.
+        smallest: No cloud has fewer points.
+        largest: No cloud has more.
+        equal: Whether all clouds are known to be of one size.
+    """
+
+    batch: Tensor
+    ptr: Tensor
+    host_ptr: Tensor
+    smallest: int
+    largest: int
+    equal: bool
+
+    @property
+    def count(self) -> int:
+        return self.ptr.size(0) - 1
+
+    @property
+    def runs(self) -> Runs:
+        width = self.largest if self.equal and self.largest > 0 else None
+        return Runs(self.ptr, self.batch.size(0), width)
+
+    @staticmethod
+    def uniform(count: int, size: int, device: torch.device | str = "cpu") -> Clouds:
+        """`count` clouds of `size` points each."""
+        steps = torch.arange(count + 1, device=device)
+        batch = steps[:-1, None].expand(count, size).reshape(-1)
+        return Clouds(batch, steps * size, torch.arange(count + 1) * size, size, size, True)
+
+    @staticmethod
+    def from_sizes(sizes: Tensor | Sequence[int], device: torch.device | str = "cpu") -> Clouds:
+        sizes = torch.as_tensor(sizes, dtype=torch.int64, device="cpu")
+        smallest, largest = map(int, sizes.aminmax()) if len(sizes) else (0, 0)
+        if smallest == largest:
+            return Clouds.uniform(len(sizes), largest, device)
+        ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+        batch = torch.repeat_interleave(sizes)
+        return Clouds(batch, ptr, ptr, smallest, largest, False).to(device)
+
+    @staticmethod
+    def of(x: Tensor, batch: Tensor | Clouds | None, count: int | None = None) -> Clouds:
+        """Check points and their `batch`. `count` adds empty clouds at the end."""
+        if x.dim() != 2:
+            raise InputError(
+                f"Expected points of shape [points, channels], got {list(x.shape)}. For a dense "
+                "[B, N, C] tensor pass x.flatten(0, 1) and batch=Clouds.uniform(B, N, x.device)."
+            )
+        if batch is None:
+            return Clouds.uniform(1, x.size(0), x.device)
+        vector = batch.batch if isinstance(batch, Clouds) else batch
+        if vector.dim() != 1 or vector.size(0) != x.size(0) or vector.is_floating_point():
+            raise InputError(
+                f"Expected 'batch' to hold one integer for each of the {x.size(0)} points, "
+                f"got {vector.dtype} of shape {list(vector.shape)}."
+            )
+        if isinstance(batch, Clouds):
+            return batch.to(x.device)
+        if torch.compiler.is_compiling():
+            return _traced(batch.long(), count)
+        host = batch.cpu()
+        if len(host) and (host[0] < 0 or (host[1:] < host[:-1]).any()):
+            raise InputError(
+                "Expected 'batch' to be sorted and not negative. Reorder the points first: "
+                "batch, order = batch.sort(stable=True); x = x[order]."
+            )
+        sizes = torch.bincount(host, minlength=count or 0)
+        if count is not None and len(sizes) > count:
+            raise InputError(f"'batch' names {len(sizes)} clouds, but 'batch_size' is {count}.")
+        return Clouds.from_sizes(sizes, x.device)
+
+    def to(self, device: torch.device | str) -> Clouds:
+        if self.ptr.device == torch.device(device):
+            return self
+        batch, ptr = (t.to(device, non_blocking=t.is_cpu) for t in (self.batch, self.ptr))
+        return replace(self, batch=batch, ptr=ptr)
+
+    def padded_to(self, other: Clouds) -> Clouds:
+        """With empty clouds at the end, so that there are at least as many as in `other`."""
+        if not torch.compiler.is_compiling() and self.count >= other.count:
+            return self
+        steps = torch.arange(torch.sym_max(self.count, other.count) + 1).clamp(max=self.count)
+        ptr, host_ptr = self.ptr[steps.to(self.ptr.device)], self.host_ptr[steps]
+        return Clouds(self.batch, ptr, host_ptr, 0, self.largest, False)
+
+
+def _traced(batch: Tensor, count: int | None) -> Clouds:
+    """`Clouds.of` for the compiler, which cannot branch on the values in `batch`."""
+    in_order = (batch[1:] >= batch[:-1]).all() & (batch[0] >= 0)
+    torch._assert_async(in_order, "Expected 'batch' to be sorted and not negative.")
+    if count is None:
+        count = batch[-1].item() + 1  # type: ignore[assignment]
+    assert count is not None
+    torch._check(count >= 1)
+    ptr = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
+    largest = (ptr[1:] - ptr[:-1]).max().item()
+    torch._check(largest >= 1)
+    return Clouds(batch, ptr, ptr.cpu(), 0, largest, False)  # type: ignore[arg-type]
+
+
+def require_finite(*points: Tensor) -> None:
+    """Refuse coordinates whose squared distances would not be numbers."""
+    for x in points:
+        limit = 1e150 if x.dtype == torch.float64 else 1e16
+        if x.numel() and not all(abs(float(end)) <= limit for end in x.detach().aminmax()):
+            raise NonFiniteError(
+                f"Cannot search among points that hold NaN, infinity or a value past {limit:g}."
+            )

@@ -1,0 +1,349 @@
+"""The kernels as `torch.library` operators, each with its shapes and its gradient.
+
+A kernel back end is a module with a function for each operator. All take the back end's name
+first. Where a kernel takes moments it returns them by parts, as `moments.merge` reads them.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from pcgraph.ops.backends import kernels
+from pcgraph.ops.moments import gradient_terms, merge
+
+
+def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
+    raise RuntimeError(
+        "pcgraph's kernels have no second derivative. Pass backend='torch' to the layer or model."
+    )
+
+
+def _operator(function: Callable[..., Any]) -> Any:
+    return torch.library.custom_op(f"pcgraph::{function.__name__}", function, mutates_args=())
+
+
+def _backward_operator(function: Callable[..., Any]) -> Any:
+    operator = _operator(function)
+    operator.register_autograd(_refuse_second_derivative)
+    return operator
+
+
+def _exact(like: Tensor, *shape: int) -> Tensor:
+    """The shape of a sum, which is kept in float32 or better."""
+    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+
+
+def _merged(counts: Tensor, parts: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
+    return merge(counts, parts) if wanted else (parts.new_empty(0), parts.new_empty(0))
+
+
+def _terms(mean: Tensor, grad_mean: Tensor, grad_variance: Tensor, count: int) -> Tensor:
+    if mean.numel() == 0:
+        return mean.new_empty(0, 0)
+    return gradient_terms(mean, grad_mean, grad_variance, count)
+
+
+@_operator
+def search(
+    backend: str,
+    x: Tensor,
+    y: Tensor,
+    ptr_x: Tensor,
+    ptr_y: Tensor,
+    k: int,
+    limit: float,
+    self_first: bool,
+) -> Tensor:
+    return kernels(backend).search(x, y, ptr_x, ptr_y, k, limit, self_first)
+
+
+search.register_fake(
+    lambda backend, x, y, ptr_x, ptr_y, k, limit, self_first: ptr_x.new_empty(y.size(0), k)
+)
+
+
+@_operator
+def farthest_points(
+    backend: str, x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int
+) -> Tensor:
+    return kernels(backend).farthest_points(x, ptr, out_ptr, first, count)
+
+
+farthest_points.register_fake(lambda backend, x, ptr, out_ptr, first, count: ptr.new_empty(count))
+
+
+@_operator
+def linear(
+    backend: str, x: Tensor, weight: Tensor, bias: Tensor, moments: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    z, counts, parts = kernels(backend).linear(x, weight, bias, moments)
+    return z, *_merged(counts, parts, moments)
+
+
+@linear.register_fake
+def _(backend: str, x: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, ...]:
+    size = weight.size(0) if moments else 0
+    return x.new_empty(x.size(0), weight.size(0)), _exact(x, size), _exact(x, size)
+
+
+@_backward_operator
+def linear_backward(
+    backend: str, grad: Tensor, x: Tensor, weight: Tensor, z: Tensor, terms: Tensor, to_x: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    return kernels(backend).linear_backward(grad, x, weight, z, terms, to_x)
+
+
+linear_backward.register_fake(
+    lambda backend, grad, x, weight, z, terms, to_x: (
+        x.new_empty(x.size(0) if to_x else 0, x.size(1)),
+        weight.new_empty(weight.shape),
+        weight.new_empty(weight.size(0)),
+    )
+)
+
+
+def _save_linear(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, x, weight, _, moments = inputs
+    ctx.save_for_backward(x, weight, output[0] if moments else x.new_empty(0, 0), output[1])
+
+
+def _linear_gradient(ctx: Any, grad: Tensor, grad_mean: Tensor, grad_variance: Tensor) -> Any:
+    x, weight, z, mean = ctx.saved_tensors
+    terms, to_x = _terms(mean, grad_mean, grad_variance, x.size(0)), ctx.needs_input_grad[1]
+    grad_x, grad_weight, grad_bias = linear_backward(ctx.backend, grad, x, weight, z, terms, to_x)
+    return None, grad_x if to_x else None, grad_weight, grad_bias, None
+
+
+linear.register_autograd(_linear_gradient, setup_context=_save_linear)
+
+
+@_operator
+def covariance(backend: str, x: Tensor) -> tuple[Tensor, Tensor]:
+    return kernels(backend).covariance(x)
+
+
+covariance.register_fake(lambda backend, x: (_exact(x, x.size(1)), _exact(x, x.size(1), x.size(1))))
+
+
+def _save_covariance(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, x = inputs
+    ctx.save_for_backward(x, output[0])
+
+
+def _covariance_gradient(ctx: Any, grad_mean: Tensor, grad: Tensor) -> Any:
+    x, mean = ctx.saved_tensors
+    weight = (grad + grad.T) / x.size(0)
+    bias = grad_mean / x.size(0) - weight @ mean
+    return None, linear(ctx.backend, x, weight.to(x.dtype), bias.to(x.dtype), False)[0]
+
+
+covariance.register_autograd(_covariance_gradient, setup_context=_save_covariance)
+
+
+@_operator
+def linear_max(backend: str, x: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
+    """Also returns the row that gave each maximum, or -1."""
+    return kernels(backend).linear_max(x, weight, ptr)
+
+
+@linear_max.register_fake
+def _(backend: str, x: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
+    shape = ptr.size(0) - 1, weight.size(0)
+    return x.new_empty(shape), ptr.new_empty(shape)
+
+
+@_backward_operator
+def linear_max_backward(
+    backend: str, grad: Tensor, x: Tensor, weight: Tensor, winner: Tensor
+) -> tuple[Tensor, Tensor]:
+    return kernels(backend).linear_max_backward(grad, x, weight, winner)
+
+
+linear_max_backward.register_fake(
+    lambda backend, grad, x, weight, winner: (x.new_empty(x.shape), weight.new_empty(weight.shape))
+)
+
+
+def _save_linear_max(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, x, weight, _ = inputs
+    ctx.save_for_backward(x, weight, output[1])
+
+
+def _linear_max_gradient(ctx: Any, grad: Tensor, _: Tensor) -> Any:
+    return None, *linear_max_backward(ctx.backend, grad, *ctx.saved_tensors), None
+
+
+linear_max.register_autograd(_linear_max_gradient, setup_context=_save_linear_max)
+
+
+@_operator
+def activate(backend: str, z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    return kernels(backend).activate(z, scale, shift, slope)
+
+
+activate.register_fake(lambda backend, z, scale, shift, slope: z.new_empty(z.shape))
+
+
+@_backward_operator
+def activate_backward(
+    backend: str, grad: Tensor, z: Tensor, scale: Tensor, shift: Tensor, slope: float
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `z`, and those of `scale` and `shift`, stacked."""
+    return kernels(backend).activate_backward(grad, z, scale, shift, slope)
+
+
+activate_backward.register_fake(
+    lambda backend, grad, z, scale, shift, slope: (z.new_empty(z.shape), _exact(z, 2, z.size(1)))
+)
+
+
+def _save_activate(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, *tensors, ctx.slope = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _activate_gradient(ctx: Any, grad: Tensor) -> Any:
+    grad_z, sums = activate_backward(ctx.backend, grad, *ctx.saved_tensors, ctx.slope)
+    return None, grad_z, sums[0], sums[1], None
+
+
+activate.register_autograd(_activate_gradient, setup_context=_save_activate)
+
+
+@_operator
+def pool(
+    backend: str, z: Tensor, scale: Tensor, shift: Tensor, slope: float, ptr: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each run's maximum and sum."""
+    return kernels(backend).pool(z, scale, shift, slope, ptr)
+
+
+pool.register_fake(
+    lambda backend, z, scale, shift, slope, ptr: tuple(
+        _exact(z, ptr.size(0) - 1, z.size(1)) for _ in range(2)
+    )
+)
+
+
+@_backward_operator
+def pool_backward(
+    backend: str,
+    grad_peak: Tensor,
+    grad_sum: Tensor,
+    z: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    slope: float,
+    ptr: Tensor,
+    peak: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Returns what `activate_backward` does."""
+    return kernels(backend).pool_backward(grad_peak, grad_sum, z, scale, shift, slope, ptr, peak)
+
+
+pool_backward.register_fake(
+    lambda backend, grad_peak, grad_sum, z, *_: (z.new_empty(z.shape), _exact(z, 2, z.size(1)))
+)
+
+
+def _save_pool(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, z, scale, shift, ctx.slope, ptr = inputs
+    ctx.save_for_backward(z, scale, shift, ptr, output[0])
+
+
+def _pool_gradient(ctx: Any, grad_peak: Tensor, grad_sum: Tensor) -> Any:
+    *values, ptr, peak = ctx.saved_tensors
+    grad_z, sums = pool_backward(ctx.backend, grad_peak, grad_sum, *values, ctx.slope, ptr, peak)
+    return None, grad_z, sums[0], sums[1], None, None
+
+
+pool.register_autograd(_pool_gradient, setup_context=_save_pool)
+
+
+@_operator
+def edge_max(
+    backend: str, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, moments: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    peak, counts, parts = kernels(backend).edge_max(a, b, ptr, source, moments)
+    return peak, *_merged(counts, parts, moments)
+
+
+@edge_max.register_fake
+def _(backend: str, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, moments: bool) -> Any:
+    size = a.size(1) if moments else 0
+    return _exact(a, *a.shape), _exact(a, size), _exact(a, size)
+
+
+@_backward_operator
+def edge_max_backward(
+    backend: str, grad: Tensor, peak: Tensor, b: Tensor, ptr: Tensor, source: Tensor, terms: Tensor
+) -> tuple[Tensor, Tensor]:
+    return kernels(backend).edge_max_backward(grad, peak, b, ptr, source, terms)
+
+
+edge_max_backward.register_fake(
+    lambda backend, grad, peak, b, *_: (b.new_empty(peak.shape), b.new_empty(b.shape))
+)
+
+
+def _save_edge_max(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, _, b, ptr, source, _ = inputs
+    ctx.save_for_backward(output[0], b, ptr, source, output[1])
+
+
+def _edge_max_gradient(ctx: Any, grad: Tensor, grad_mean: Tensor, grad_variance: Tensor) -> Any:
+    peak, b, ptr, source, mean = ctx.saved_tensors
+    terms = _terms(mean, grad_mean, grad_variance, source.size(0))
+    grad_a, grad_b = edge_max_backward(ctx.backend, grad, peak, b, ptr, source, terms)
+    return None, grad_a, grad_b, None, None, None
+
+
+edge_max.register_autograd(_edge_max_gradient, setup_context=_save_edge_max)
+
+
+@_operator
+def edge_activate(
+    backend: str, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
+) -> Tensor:
+    return kernels(backend).edge_activate(a, b, ptr, source, slope, summed)
+
+
+edge_activate.register_fake(
+    lambda backend, a, b, ptr, source, slope, summed: a.new_empty(
+        a.size(0) if summed else source.size(0), a.size(1)
+    )
+)
+
+
+@_backward_operator
+def edge_activate_backward(
+    backend: str,
+    grad: Tensor,
+    a: Tensor,
+    b: Tensor,
+    ptr: Tensor,
+    source: Tensor,
+    slope: float,
+    summed: bool,
+) -> tuple[Tensor, Tensor]:
+    return kernels(backend).edge_activate_backward(grad, a, b, ptr, source, slope, summed)
+
+
+edge_activate_backward.register_fake(
+    lambda backend, grad, a, b, *_: (a.new_empty(a.shape), b.new_empty(b.shape))
+)
+
+
+def _save_edge_activate(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, *tensors, ctx.slope, ctx.summed = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _edge_activate_gradient(ctx: Any, grad: Tensor) -> Any:
+    grads = edge_activate_backward(ctx.backend, grad, *ctx.saved_tensors, ctx.slope, ctx.summed)
+    return None, *grads, None, None, None, None
+
+
+edge_activate.register_autograd(_edge_activate_gradient, setup_context=_save_edge_activate)

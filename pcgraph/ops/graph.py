@@ -1,0 +1,74 @@
+"""A graph as the kernels read it: edges grouped by the point that they lead to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pcgraph.ops.runs import Runs
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Point `i` hears from the points in run `i` of `source`, out of `sources` points."""
+
+    runs: Runs
+    source: Tensor
+    sources: int
+
+    def edge_index(self, flow: str = "source_to_target") -> Tensor:
+        if flow not in ("source_to_target", "target_to_source"):
+            raise ValueError(
+                f"Expected 'flow' to be 'source_to_target' or 'target_to_source', got {flow!r}."
+            )
+        ends = [self.source, self.runs.index]
+        return torch.stack(ends if flow == "source_to_target" else ends[::-1])
+
+    @staticmethod
+    def from_full_table(table: Tensor, sources: int) -> Graph:
+        points, width = table.shape
+        ptr = torch.arange(points + 1, device=table.device) * width
+        return Graph(Runs(ptr, points * width, width), table.reshape(-1), sources)
+
+    @staticmethod
+    def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
+        """From rows that end in -1. Knowing the number of edges saves a read from the device."""
+        real = table >= 0
+        ptr = torch.cat([table.new_zeros(1), real.sum(1).cumsum(0)])
+        if edges is None:
+            source = table.masked_select(real)
+            return Graph(Runs(ptr, source.size(0)), source, sources)
+        places = torch.where(real, ptr[:-1, None] + real.cumsum(1) - 1, edges)
+        source = table.new_empty(edges + 1).scatter_(0, places.flatten(), table.flatten())
+        return Graph(Runs(ptr, edges), source[:edges], sources)
+
+    @staticmethod
+    def from_edges(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph:
+        """From edges in any order, which is kept among those of one target."""
+        can_look = target.is_cpu and not torch.compiler.is_compiling()
+        source, target = _in_range(source, sources, can_look), _in_range(target, targets, can_look)
+        if not can_look or (target[1:] < target[:-1]).any():
+            target, order = target.sort(stable=True)
+            source = source[order]
+        ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
+        return Graph(Runs(ptr, source.size(0)), source, sources)
+
+
+def _in_range(index: Tensor, points: int, can_look: bool) -> Tensor:
+    """The kernels do not check what they read, so no bad index may reach them."""
+    index = index.long().contiguous()
+    if not can_look:
+        clamped = index.clamp(0, points - 1)
+        torch._assert_async(
+            (clamped == index).all(), "'edge_index' names a point that is not in x."
+        )
+        return clamped
+    if len(index):
+        low, high = map(int, index.aminmax())
+        if low < 0 or high >= points:
+            raise IndexError(
+                f"Expected 'edge_index' to name points from 0 to {points - 1}, got {low} to {high}."
+            )
+    return index

@@ -1,0 +1,61 @@
+"""Farthest-point sampling."""
+
+import numpy as np
+from torch import Tensor
+
+from pcgraph.ops.clouds import require_finite
+from pcgraph.ops.numba_backend.launch import Array, blocks, kernel, launch, scratch
+from pcgraph.ops.numba_backend.scan import lay_out
+from pcgraph.ops.numba_backend.selection import squared_distances
+from pcgraph.ops.numba_backend.simd import (
+    bits,
+    filled,
+    lanes,
+    largest,
+    load_whole,
+    lowest_bit,
+    minimum,
+    store,
+    where,
+)
+from pcgraph.ops.numba_backend.tasks import claim
+
+
+def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
+    require_finite(x)
+    chosen = ptr.new_empty(count)
+    work = float(ptr.diff() @ out_ptr.diff())
+    launch(_farthest_points, work, x, ptr, out_ptr, first, chosen)
+    return chosen
+
+
+@kernel
+def _farthest_points(
+    counter: Array, x: Array, ptr: Array, out_ptr: Array, first: Array, chosen: Array
+) -> None:
+    width, channels = lanes(x), x.shape[1]
+    origin = scratch(x, 1, channels)[0]
+    for cloud in claim(counter, len(first)):
+        points = x[ptr[cloud] : ptr[cloud + 1]]
+        size = blocks(len(points), width) * width
+        panels, gaps = scratch(x, size // width * channels, width), scratch(x, 1, size)[0]
+        lay_out(points, origin, panels, 0.0)
+        for point in range(size):
+            gaps[point] = np.inf if point < len(points) else -1
+
+        point = first[cloud]
+        for slot in range(out_ptr[cloud], out_ptr[cloud + 1]):
+            chosen[slot] = ptr[cloud] + point
+            gaps[point] = -1  # never again, even among duplicates
+            widest = filled(x, -1)
+            for column in range(0, size, width):
+                distances = squared_distances(points[point], panels[column // width * channels :])
+                gap = minimum(distances, load_whole(gaps, column))
+                store(gaps, column, gap)
+                widest = where(gap > widest, gap, widest)
+            farthest = largest(widest)
+            for column in range(0, size, width):
+                matches = bits(load_whole(gaps, column) == farthest)
+                if matches:
+                    point = column + lowest_bit(matches)
+                    break

@@ -1,0 +1,138 @@
+"""Exact neighbour search over all pairs of a cloud, a block of queries at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcgraph.ops.numba_backend.launch import Array, blocks, helper, kernel, launch, scratch
+from pcgraph.ops.numba_backend.product import TILE_ROWS, multiply
+from pcgraph.ops.numba_backend.selection import (
+    keep_lowest,
+    kth_bound,
+    positions_within,
+    squared_distances,
+    workspace,
+)
+from pcgraph.ops.numba_backend.simd import filled, lanes, load, multiply_add, store, total
+from pcgraph.ops.numba_backend.tasks import claim
+
+# Up to here direct differences cost less than the product and its recheck.
+_DIRECT_CHANNELS = 12
+_BLOCK_ROWS = 4 * TILE_ROWS
+
+
+def scan(x: Tensor, y: Tensor, spans: Array, limit: float, self_first: bool, table: Tensor) -> None:
+    """Fill the table's rows for clouds given as (first point, end, first query, end) spans."""
+    points, queries = spans[:, 1] - spans[:, 0], spans[:, 3] - spans[:, 2]
+    # A thread lays out each cloud that it works on, so clouds are split only to share the load.
+    step = max(4 * _BLOCK_ROWS, int(queries.sum()) // (8 * torch.get_num_threads()))
+    pieces = -(-queries // step)
+    tasks = np.repeat(spans, pieces, axis=0)
+    tasks[:, 2] += step * (np.arange(len(tasks)) - np.repeat(pieces.cumsum() - pieces, pieces))
+    tasks[:, 3] = np.minimum(tasks[:, 3], tasks[:, 2] + step)
+    work = float(queries @ (points + 1000)) * (1 + x.size(1) / 16)
+    epsilon = torch.finfo(x.dtype).eps
+    launch(_scan, work, x, y, tasks, int(points.max()), limit, self_first, epsilon, table)
+
+
+@helper
+def lay_out(points: Array, centre: Array, panels: Array, padding: float) -> None:
+    """Copy points, less a centre, into `[channels, lanes]` panels that follow each other."""
+    width, channels = lanes(points), points.shape[1]
+    for point in range(blocks(len(points), width) * width):
+        first, lane = point // width * channels, point % width
+        for channel in range(channels):
+            inside = point < len(points)
+            value = points[point, channel] - centre[channel] if inside else padding
+            panels[first + channel, lane] = value
+
+
+@helper
+def _find_centre(points: Array, centre: Array) -> None:
+    for column in range(0, len(centre), lanes(points)):
+        summed = filled(points, 0)
+        for point in range(len(points)):
+            summed = summed + load(points[point], column)
+        store(centre, column, summed * (1 / len(points)))
+
+
+@helper
+def _squared_distance(first: Array, second: Array) -> float:
+    summed = filled(first, 0)
+    for column in range(0, len(first), lanes(first)):
+        difference = load(first, column) - load(second, column)
+        summed = multiply_add(difference, difference, summed)
+    return total(summed)
+
+
+@kernel
+def _scan(
+    counter: Array,
+    x: Array,
+    y: Array,
+    tasks: Array,
+    most_points: int,
+    limit: float,
+    self_first: bool,
+    epsilon: float,
+    table: Array,
+) -> None:
+    """The k nearest, or with a finite `limit` on the squared distance, the first k within it."""
+    width, channels, k = lanes(x), x.shape[1], table.shape[1]
+    direct, by_radius = channels <= _DIRECT_CHANNELS, limit < np.inf
+    capacity = blocks(most_points, width) * width
+    panels = scratch(x, capacity // width * channels, width)
+    centre, norms = scratch(x, 1, channels)[0], scratch(x, 1, capacity)
+    # The extra cache line keeps a tile's rows out of each other's cache sets.
+    scores = scratch(x, 1 if direct else _BLOCK_ROWS, capacity + 64 // x.itemsize)
+    left, space = scratch(x, _BLOCK_ROWS, channels), workspace(x, k, capacity)
+    ceiling, laid_out = np.finfo(x.dtype).max, -1
+
+    for task in claim(counter, len(tasks)):
+        start, last_query = tasks[task, 0], tasks[task, 3]
+        points = x[start : tasks[task, 1]]
+        size = blocks(len(points), width) * width
+        if start != laid_out:
+            laid_out = start
+            if not direct:
+                _find_centre(points, centre)
+                for point in range(size):
+                    inside = point < len(points)
+                    norms[0, point] = _squared_distance(points[point], centre) if inside else np.inf
+            lay_out(points, centre, panels, np.inf if direct else 0.0)
+
+        for first in range(tasks[task, 2], last_query, _BLOCK_ROWS):
+            queries = y[first : min(first + _BLOCK_ROWS, last_query)]
+            if not direct:  # scores are |p|^2 - 2 q.p, the squared distance less |q|^2
+                for row in range(len(queries)):
+                    for column in range(0, channels, width):
+                        offset = load(queries[row], column) - load(centre, column)
+                        store(left[row], column, offset * -2)
+                for column in range(0, size, width):
+                    panel = panels[column // width * channels :]
+                    multiply(left[: len(queries)], panel, norms, scores, column)
+
+            for row in range(len(queries)):
+                query, row_scores = queries[row], scores[0 if direct else row][:size]
+                if direct:
+                    for column in range(0, size, width):
+                        panel = panels[column // width * channels :]
+                        store(row_scores, column, squared_distances(query, panel))
+                norm = 0.0 if direct else _squared_distance(query, centre)
+                bound = limit - norm if by_radius else kth_bound(row_scores, k, space.minima)
+                if not direct:
+                    # A score is within (channels + 8) epsilon (|q|^2 + |p|^2) of the truth, and
+                    # |p|^2 <= 2 |q|^2 + 2 d^2. Both the bound and a candidate may be off.
+                    bound += 2 * (channels + 8) * epsilon * (3 * norm + 2 * abs(bound + norm))
+                passed = positions_within(row_scores, min(bound, ceiling), space.ids)
+
+                count = 0
+                for candidate in range(passed):
+                    point = space.ids[candidate]
+                    key = row_scores[point] if direct else _squared_distance(query, points[point])
+                    if key < limit:
+                        is_self = self_first and start + point == first + row
+                        space.keys[count] = -1 if is_self else point if by_radius else key
+                        space.ids[count] = start + point
+                        count += 1
+                keep_lowest(space, count, table[first + row])

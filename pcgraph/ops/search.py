@@ -1,0 +1,147 @@
+"""Neighbour search and farthest-point sampling, on any back end."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pcgraph.errors import InputError
+from pcgraph.ops import custom_ops
+from pcgraph.ops.backends import choose
+from pcgraph.ops.clouds import Clouds
+from pcgraph.ops.graph import Graph
+from pcgraph.ops.torch_backend import neighbors
+
+# The first width tried for a radius search, whose table would be mostly padding at a generous cap.
+_FIRST_RADIUS_WIDTH = 128
+
+Queries = tuple[Tensor, Clouds]
+
+
+def nearest(
+    x: Tensor,
+    clouds: Clouds,
+    k: int,
+    queries: Queries | None = None,
+    loop: bool = True,
+    cosine: bool = False,
+    backend: str | None = None,
+) -> Graph:
+    """Link each query to the k nearest points of its cloud, or to all if there are fewer.
+
+    Without `queries` the points query each other, and `loop` puts each first among its own
+    neighbours. Otherwise they come nearest first, and exact ties go to the lower index.
+    """
+    if k < 1:
+        raise InputError(f"Expected 'k' to be at least 1, got {k}.")
+    if cosine:
+        x, queries = _on_sphere(x), queries and (_on_sphere(queries[0]), queries[1])
+    table = _table(x, clouds, queries, k, math.inf, loop, backend)
+    own = int(queries is None and not loop)
+    if queries is not None:
+        clouds = clouds.padded_to(queries[1])
+    if 0 < table.size(1) <= clouds.smallest - own:
+        return Graph.from_full_table(table, x.size(0))
+    if x.is_cpu or torch.compiler.is_compiling():
+        return Graph.from_padded_table(table, x.size(0))
+    asking = clouds if queries is None else queries[1].padded_to(clouds)
+    degrees = (clouds.host_ptr.diff() - own).clamp(0, k)
+    return Graph.from_padded_table(table, x.size(0), edges=int(degrees @ asking.host_ptr.diff()))
+
+
+def within(
+    x: Tensor,
+    clouds: Clouds,
+    radius: float,
+    most: int,
+    queries: Queries | None = None,
+    loop: bool = True,
+    backend: str | None = None,
+) -> Graph:
+    """Link each query to the `most` points of lowest index that are closer than `radius`."""
+    if not radius > 0:
+        raise InputError(f"Expected the radius to be above 0, got {radius}.")
+    if most < 1:
+        raise InputError(f"Expected 'max_num_neighbors' to be at least 1, got {most}.")
+    limit = min(radius, 1e150 if x.dtype == torch.float64 else 1e19) ** 2
+    width = most if torch.compiler.is_compiling() else min(most, _FIRST_RADIUS_WIDTH)
+    table = _table(x, clouds, queries, width, limit, loop, backend)
+    while width < most and table.size(1) == width and (table[:, -1] >= 0).any():
+        width = min(most, 4 * width)
+        table = _table(x, clouds, queries, width, limit, loop, backend)
+    return Graph.from_padded_table(table, x.size(0))
+
+
+def farthest_points(
+    x: Tensor, clouds: Clouds, counts: Tensor, random_start: bool, backend: str | None = None
+) -> Tensor:
+    """The indices of `counts[c]` points of each cloud `c`, each the farthest from those before.
+
+    `counts` is on the CPU, and at most the cloud's size.
+    """
+    if x.size(0) == 0:
+        return clouds.ptr.new_empty(0)
+    sizes = clouds.runs.sizes
+    first = torch.randint_like(sizes, 1 << 62) % sizes.clamp(min=1) if random_start else sizes * 0
+    out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    total = out_ptr[-1].item()
+    torch._check(total >= 0)
+    out_ptr = out_ptr.to(x.device, non_blocking=True)
+    return custom_ops.farthest_points(
+        choose(backend, x), _real(x), clouds.ptr, out_ptr, first, total
+    )
+
+
+def _real(x: Tensor) -> Tensor:
+    """Distances are summed in float32 or better. Integers past 2^24 need float64."""
+    if x.size(1) == 0:
+        raise InputError("Expected points with at least one channel, got none.")
+    wide = x.dtype in (torch.float64, torch.int64, torch.int32) and not x.is_mps
+    return x.detach().to(torch.float64 if wide else torch.float32)
+
+
+def _on_sphere(x: Tensor) -> Tensor:
+    """Points whose distances are in the order of cosine distance. A zero vector gets an axis of
+    its own, at right angles to every other."""
+    x = _real(x)
+    peak = x.abs().amax(1, keepdim=True)
+    x = torch.cat([x / torch.where(peak == 0, 1, peak), (peak == 0).to(x.dtype)], 1)
+    return x / x.norm(dim=1, keepdim=True)
+
+
+def _table(
+    x: Tensor,
+    clouds: Clouds,
+    queries: Queries | None,
+    k: int,
+    limit: float,
+    loop: bool,
+    backend: str | None,
+) -> Tensor:
+    """`[queries, at most k]` neighbours. Short rows end in -1."""
+    backend, self_first = choose(backend, x), queries is None
+    x = y = _real(x)
+    asking = clouds
+    if queries is not None:
+        y = _real(queries[0])
+        if y.size(1) != x.size(1) or y.device != x.device:
+            raise InputError(
+                f"Expected queries with the points' {x.size(1)} channels on {x.device}, "
+                f"got {y.size(1)} on {y.device}."
+            )
+        dtype = torch.promote_types(x.dtype, y.dtype)
+        x, y = x.to(dtype), y.to(dtype)
+        clouds, asking = clouds.padded_to(queries[1]), queries[1].padded_to(clouds)
+
+    own = int(self_first and not loop)  # found first, then dropped
+    k += own
+    if not torch.compiler.is_compiling():
+        if len(x) == 0 or len(y) == 0:
+            return clouds.ptr.new_empty(len(y), 0)
+        k = min(k, clouds.largest)
+    if backend == "torch":
+        with torch.autocast(x.device.type, enabled=False):
+            table = neighbors.search(x, y, clouds, asking, k, limit, self_first)
+    else:
+        table = custom_ops.search(backend, x, y, clouds.ptr, asking.ptr, k, limit, self_first)
+    return table[:, own:]

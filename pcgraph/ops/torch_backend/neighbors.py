@@ -1,0 +1,130 @@
+"""Neighbour search over padded groups of clouds, a block of distances at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from pcgraph.ops.clouds import Clouds, require_finite
+
+_DIRECT_CHANNELS = 4
+
+
+def search(
+    x: Tensor, y: Tensor, of_x: Clouds, of_y: Clouds, k: int, limit: float, self_first: bool
+) -> Tensor:
+    traced = torch.compiler.is_compiling()
+    if x.is_cpu and not traced:
+        require_finite(x, y)
+    places = torch.arange(y.size(0), device=y.device) - of_y.ptr[of_y.batch]  # within the cloud
+
+    def search_block(first: int, last: int, points: int, queries: int, skip: int) -> Tensor:
+        """`[clouds, queries, k]` for some clouds, leaving out their first `skip` queries."""
+        width = torch.sym_max(points, k + 1)
+        ids = of_x.ptr[first:last, None] + torch.arange(width, device=x.device)
+        real = ids < of_x.ptr[first + 1 : last + 1, None]
+        rows = of_y.ptr[first:last, None] + torch.arange(queries, device=x.device) + skip
+        own = (rows - ids[:, :1]).clamp(max=width - 1) if self_first else None
+        padded = x[ids.clamp(max=x.size(0) - 1)], y[rows.clamp(max=y.size(0) - 1)]
+        found = _nearest(*padded, real, own, k, limit)
+        return torch.where(found >= 0, found + ids[:, :1, None], -1)
+
+    if traced:
+        return search_block(0, of_x.count, of_x.largest, of_y.largest, 0)[of_y.batch, places]
+
+    table, starts = places.new_empty(len(y), k), of_y.host_ptr.tolist()
+    budget = 1 << 21 if x.is_cpu else 1 << 26  # distances at a time
+    for first, last, points, queries in _groups(of_x, of_y, budget):
+        if last - first > 1:
+            rows = slice(starts[first], starts[last])
+            found = search_block(first, last, points, queries, 0)
+            table[rows] = found[of_y.batch[rows] - first, places[rows]]
+            continue
+        step = max(64, budget // max(points, 1))
+        for skip in range(0, queries, step):
+            row, count = starts[first] + skip, min(step, queries - skip)
+            table[row : row + count] = search_block(first, last, points, count, skip)[0]
+    return table
+
+
+def _groups(of_x: Clouds, of_y: Clouds, budget: int) -> Iterator[tuple[int, int, int, int]]:
+    """Neighbouring clouds whose padded distances fit the budget: first, end and padded sizes."""
+    first = points = queries = 0
+    spans = zip(pairwise(of_x.host_ptr.tolist()), pairwise(of_y.host_ptr.tolist()), strict=True)
+    for cloud, ((x0, x1), (y0, y1)) in enumerate(spans):
+        if (
+            cloud > first
+            and (cloud + 1 - first) * max(points, x1 - x0) * max(queries, y1 - y0) > budget
+        ):
+            yield first, cloud, points, queries
+            first, points, queries = cloud, 0, 0
+        points, queries = max(points, x1 - x0), max(queries, y1 - y0)
+    yield first, of_x.count, points, queries
+
+
+def _direct(points: Tensor, queries: Tensor) -> Tensor:
+    """`[clouds, queries, points]` squared distances, by direct differences."""
+    if points.size(2) > _DIRECT_CHANNELS:
+        return torch.cdist(queries, points, compute_mode="donot_use_mm_for_euclid_dist").square()
+    squares = (queries[:, :, None, 0] - points[:, None, :, 0]).square()
+    for channel in range(1, points.size(2)):
+        difference = queries[:, :, None, channel] - points[:, None, :, channel]
+        squares.addcmul_(difference, difference)
+    return squares
+
+
+def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
+    """The k lowest keys of real points and their positions, with the point itself first."""
+    # NaN becomes a large number, so that a row has as many neighbours as its cloud's size promises.
+    huge = torch.finfo(keys.dtype).max
+    keys = keys.nan_to_num_(huge, huge, huge).masked_fill_(~real[:, None], torch.inf)
+    if own is not None:
+        keys.scatter_(2, own[:, :, None], -torch.inf)
+    return keys.topk(k, largest=False)
+
+
+def _nearest(
+    points: Tensor, queries: Tensor, real: Tensor, own: Tensor | None, k: int, limit: float
+) -> Tensor:
+    if limit < torch.inf:
+        numbers = torch.arange(points.size(1), device=points.device, dtype=points.dtype)
+        keys = torch.where(_direct(points, queries) < limit, numbers, torch.inf)
+        keys, found = _lowest(keys, real, own, k)
+        return torch.where(keys < torch.finfo(keys.dtype).max, found, -1)
+    if points.size(2) <= _DIRECT_CHANNELS:
+        keys, found = _lowest(_direct(points, queries), real, own, k)
+    else:
+        keys, found = _lowest_by_product(points, queries, real, own, k)
+    return torch.where(keys < torch.inf, found, -1)
+
+
+def _lowest_by_product(
+    points: Tensor, queries: Tensor, real: Tensor, own: Tensor | None, k: int
+) -> tuple[Tensor, Tensor]:
+    """Rows that rounding may have changed are redone. That takes a read from the device, so CUDA
+    and traced code use float64 instead."""
+    recheck = not points.is_cuda and not torch.compiler.is_compiling()
+    p, q = (points, queries) if recheck else (points.double(), queries.double())
+    inside = real[:, :, None]
+    centre = torch.where(inside, p, 0).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(
+        min=1
+    )
+    p, q = p - centre, q - centre
+    scores = torch.baddbmm(p.square().sum(2)[:, None], q, p.transpose(1, 2), alpha=-2)
+    if not recheck:
+        return _lowest(scores, real, own, k)
+
+    keys, found = _lowest(scores, real, own, k + 1)
+    norms = q.square().sum(2)
+    error = (
+        (p.size(2) + 8) * torch.finfo(p.dtype).eps * (3 * norms + 2 * (keys[..., k] + norms).abs())
+    )
+    doubtful = (keys[..., k] - keys[..., k - 1] <= 2 * error) & keys[..., k].isfinite()
+    for cloud in doubtful.any(1).nonzero()[:, 0].tolist():
+        rows, one = doubtful[cloud].nonzero()[:, 0], slice(cloud, cloud + 1)
+        exact = _direct(points[one], queries[one, rows])
+        found[cloud, rows] = _lowest(
+            exact, real[one], own if own is None else own[one, rows], k + 1
+        )[1][0]
+    return keys[..., :k], found[..., :k]
