@@ -29,3 +29,15 @@ def real_data():
     if "PCGRAPH_TEST_DATA" not in os.environ:
         pytest.skip("PCGRAPH_TEST_DATA is not set")
     return Path(os.environ["PCGRAPH_TEST_DATA"])
+
+
+@pytest.fixture
+def data_dependent_sizes():
+    torch.compiler.reset()
+    if torch.__version__ >= "2.10":
+        yield
+        return
+    with torch._dynamo.config.patch(
+        capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
+    ):
+        yield

@@ -1,0 +1,1 @@
+"""Benchmarks of pcgraph beside its peers."""

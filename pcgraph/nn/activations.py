@@ -19,9 +19,9 @@ class Activation:
         rising: Whether it never falls, so that it keeps the order of its inputs.
     """
 
-    function: Callable[[Tensor], Tensor] | None
-    slope: float | None
-    rising: bool
+    function: Callable[[Tensor], Tensor] | None = None
+    slope: float | None = 1.0
+    rising: bool = True
 
     @property
     def kernel_slope(self) -> float:
@@ -43,8 +43,6 @@ class Activation:
         """Apply what a kernel given `kernel_slope` has left undone."""
         return self(y) if self.slope is None else y
 
-
-IDENTITY = Activation(None, 1.0, True)
 
 _RISING_MODULES = (nn.Hardsigmoid, nn.Hardtanh, nn.ReLU6, nn.SELU, nn.Sigmoid, nn.Softsign, nn.Tanh)
 _DIPPING_MODULES = (nn.GELU, nn.Hardswish, nn.Mish, nn.PReLU, nn.SiLU)

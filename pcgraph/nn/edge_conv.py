@@ -40,7 +40,7 @@ class _EdgeConvBase(MessagePassing):
         reset(self.nn)
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """PyG would replace `propagate` with code for TorchScript, which hides a user's override."""
+        """PyG would replace `propagate` with generated code, which hides a user's override."""
 
     def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         return self.nn(torch.cat([x_i, x_j - x_i], dim=-1))
@@ -125,14 +125,19 @@ class EdgeConv(_EdgeConvBase):
         super().__init__(nn, aggr, backend, **kwargs)
 
     def forward(self, x: Points, edge_index: Tensor) -> Tensor:
-        pair = (x, x) if isinstance(x, Tensor) else x
-        stages = self._stages()
-        if isinstance(stages, str) or not _lists_edges(edge_index) or not can_fuse(stages, *pair):
-            return self.propagate(edge_index, x=pair)
-        ends = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+        source, target = (x, x) if isinstance(x, Tensor) else x
         j, i = (0, 1) if self.flow == "source_to_target" else (1, 0)
-        graph = Graph.from_edges(ends[j], ends[i], pair[j].size(0), pair[i].size(0))
-        return self._convolve(stages, pair[j], pair[i], graph)
+        stages = self._stages()
+        if (
+            isinstance(stages, str)
+            or not _lists_edges(edge_index)
+            or not can_fuse(stages, source, target)
+        ):
+            # `propagate` wants the pair in the order of `edge_index`'s rows.
+            return self.propagate(edge_index, x=(target, source) if j else (source, target))
+        ends = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+        graph = Graph.from_edges(ends[j], ends[i], source.size(0), target.size(0))
+        return self._convolve(stages, source, target, graph)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn})"

@@ -1,6 +1,5 @@
 """Read a user's network and aggregation as steps that are known to be safe to fuse."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -8,7 +7,7 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
-from pcgraph.nn.activations import IDENTITY, Activation, read_activation
+from pcgraph.nn.activations import Activation, read_activation
 from pcgraph.nn.batch_norm import Norm
 
 Reduction = Literal["max", "min", "sum", "mean"]
@@ -26,15 +25,14 @@ class Path(NamedTuple):
     reason: str
 
 
-@dataclass
 class Stage:
     """A linear map, a BatchNorm and an activation, in that order. Only the first stage of a
     network is sure to have the map."""
 
-    weight: Tensor | None = None
-    bias: Tensor | None = None
-    norm: Norm | None = None
-    activation: Activation = IDENTITY
+    def __init__(self, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight, bias
+        self.norm: Norm | None = None
+        self.activation = Activation()
 
 
 def alteration(module: nn.Module) -> str | None:

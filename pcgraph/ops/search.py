@@ -42,7 +42,11 @@ def nearest(
         clouds = clouds.padded_to(queries[1])
     if 0 < table.size(1) <= clouds.smallest - own:
         return Graph.from_full_table(table, x.size(0))
-    if x.is_cpu or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():
+        graph = Graph.from_padded_table(table, x.size(0))
+        torch._check(graph.runs.rows >= 2)  # BatchNorm asks, and the tracer cannot know
+        return graph
+    if x.is_cpu:
         return Graph.from_padded_table(table, x.size(0))
     asking = clouds if queries is None else queries[1].padded_to(clouds)
     degrees = (clouds.host_ptr.diff() - own).clamp(0, k)

@@ -136,26 +136,24 @@ def test_networks(backend, name, aggr):
     ids=str,
 )  # fmt: skip
 def test_other_aggregations(aggr):
-    compare(block(10, 7), aggr, path="lifted")
+    compare(block(10, 7, nn.Tanh()), aggr, path="lifted")
 
 
 def test_an_aggregation_that_depends_on_order():
     compare(block(10, 7), pyg.aggr.LSTMAggregation(7, 4), path="lifted", sort=True)
 
 
-@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize(
+    ("flow", "targets"), [("source_to_target", 150), ("target_to_source", 200)]
+)
 @pytest.mark.parametrize("aggr", ["max", "sum"])
-def test_bipartite(backend, flow, aggr):
-    first, second, edges = (
-        torch.randn(200, 5).double(),
-        torch.randn(150, 5).double(),
-        uneven_edges(200, 150),
-    )
-    ours = EdgeConv(block(10, 7), aggr, flow=flow, backend=backend).double()
-    plain = pyg.EdgeConv(block(10, 7), aggr, flow=flow).double()
-    assert_same_layer(
-        ours, lambda *x: ours(x, edges), plain, lambda *x: plain(x, edges), first, second
-    )
+@pytest.mark.parametrize("act", [nn.ReLU(), nn.Tanhshrink()], ids=repr)
+def test_bipartite(backend, flow, targets, aggr, act):
+    points = torch.randn(200, 5).double(), torch.randn(targets, 5).double()
+    edges = uneven_edges(200, targets)
+    ours = EdgeConv(block(10, 7, act), aggr, flow=flow, backend=backend).double()
+    plain = pyg.EdgeConv(block(10, 7, act), aggr, flow=flow).double()
+    assert_same_layer(ours, lambda *x: ours(x, edges), plain, lambda *x: plain(x, edges), *points)
 
 
 def test_dynamic_bipartite(backend):

@@ -20,7 +20,7 @@ class Network(nn.Module):
         self.fused = DynamicEdgeConv(block(6, 8), 4, backend=backend)
         self.lifted = DynamicEdgeConv(pyg.MLP([16, 8, 6]), 4, "mean", backend=backend)
         self.given = EdgeConv(block(12, 5, nn.GELU()), "sum", backend=backend)
-        self.plain = EdgeConv(block(10, 5, nn.Softmax(1)), "mean", backend=backend)
+        self.plain = EdgeConv(block(10, 5, nn.Tanhshrink()), "mean", backend=backend)
         self.pool = SharedMLP(block(5, 9), "max", backend=backend)
         self.backend = backend
 
@@ -28,18 +28,6 @@ class Network(nn.Module):
         edges = knn_graph(x, 3, batch, backend=self.backend)
         x = self.lifted(self.fused(x, batch), batch)
         return self.pool(self.plain(self.given(x, edges), edges), batch)
-
-
-@pytest.fixture
-def data_dependent_sizes():
-    torch.compiler.reset()
-    if torch.__version__ >= "2.10":
-        yield
-        return
-    with torch._dynamo.config.patch(
-        capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
-    ):
-        yield
 
 
 @pytest.mark.usefixtures("data_dependent_sizes")

@@ -1,0 +1,132 @@
+"""Cases for neighbour search and sampling."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+import torch_geometric
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from pcgraph import nn
+from pcgraph_bench import peers
+from pcgraph_bench.case import Case, Setup, Suite
+
+_DENSE_POINTS = 10_000  # past this, a matrix of all pairs is no way to search
+
+
+def compiled_libraries() -> dict[str, Any]:
+    """The installed modules that have `knn_graph`, `radius_graph` and `fps`."""
+    found = {}
+    if find_spec("torch_cluster"):
+        found["torch-cluster"] = import_module("torch_cluster")
+    if getattr(torch_geometric.typing, "WITH_KNN", False):
+        found["pyg-lib"] = torch_geometric.nn
+    return found
+
+
+def library_searches() -> dict[str, peers.Search]:
+    return {name: partial(m.knn_graph, loop=True) for name, m in compiled_libraries().items()}
+
+
+def _scipy_knn_graph(x: Tensor, k: int, bounds: list[int]) -> Tensor:
+    points, workers = x.numpy(), torch.get_num_threads()
+    tables = [
+        KDTree(points[a:b], balanced_tree=False).query(points[a:b], k, workers=workers)[1] + a
+        for a, b in pairwise(bounds)
+    ]
+    return peers.table_edges(torch.from_numpy(np.concatenate(tables)).view(-1, k))
+
+
+def _edge_lengths(x: Tensor, edge_index: Tensor) -> list[Tensor]:
+    """Each point's summed distance to its neighbours, which ties cannot change."""
+    sums = x.new_zeros(len(x))
+    for source, target in edge_index.split(1 << 16, dim=1):
+        sums.index_add_(0, target, (x[source] - x[target]).norm(dim=1))
+    return [sums]
+
+
+def knn_case(setup: Setup, x: Tensor, batch: Tensor, k: int) -> Case:
+    sizes = torch.bincount(batch).tolist()
+    calls: dict[str, Callable[[], Any]] = {
+        name: partial(nn.knn_graph, x, k, batch, loop=True, backend=backend)
+        for name, backend in setup.backends.items()
+    }
+
+    def dense() -> Tensor:
+        clouds = x.view(len(sizes), -1, x.size(1))
+        return peers.table_edges(peers.flat_table(peers.dense_knn(clouds, k)))
+
+    if max(sizes) <= _DENSE_POINTS:
+        padded = partial(peers.padded_knn_graph, x, k, batch)
+        calls |= setup.peer("dense", dense) if len(set(sizes)) == 1 else {"dense": padded}
+    for name, search in library_searches().items():
+        if x.is_cpu or k <= 100:
+            calls[name] = partial(search, x, k, batch)
+    # In many dimensions a tree visits every point, and takes seconds to say so.
+    if x.is_cpu and x.size(1) <= 16 and min(sizes) >= k:
+        calls["SciPy"] = partial(_scipy_knn_graph, x, k, [0, *np.cumsum(sizes)])
+    edges = sum(size * min(size, k) for size in sizes)
+    counts = {"points": len(x), "edges": edges, "clouds": len(sizes)}
+    return Case(calls, counts, partial(_edge_lengths, x))
+
+
+def _radius_case(setup: Setup, x: Tensor, batch: Tensor, r: float) -> Case:
+    # No point reaches the cap, so that all return the same graph.
+    options: dict[str, Any] = {"loop": True, "max_num_neighbors": 96}
+    calls: dict[str, Callable[[], Any]] = {
+        name: partial(nn.radius_graph, x, r, batch, backend=backend, **options)
+        for name, backend in setup.backends.items()
+    }
+    for name, library in compiled_libraries().items():
+        calls[name] = partial(library.radius_graph, x, r, batch, **options)
+    return Case(calls, {"points": len(x)}, partial(_edge_lengths, x))
+
+
+def _fps_case(setup: Setup, x: Tensor, batch: Tensor, ratio: float) -> Case:
+    calls: dict[str, Callable[[], Any]] = {
+        name: partial(nn.fps, x, batch, ratio, False, backend=backend)
+        for name, backend in setup.backends.items()
+    }
+    for name, library in compiled_libraries().items():
+        calls[name] = partial(library.fps, x, batch, ratio, False)
+    # Rounding can swap two late choices, so compare the sets.
+    return Case(calls, {"points": len(x)}, lambda chosen: [chosen.sort()[0]])
+
+
+def knn_suite(setup: Setup) -> Suite:
+    def case(channels: int) -> Case:
+        return knn_case(setup, *setup.equal_clouds(channels), setup.k)
+
+    return {f"knn_graph, {channels} channels": partial(case, channels) for channels in (3, 64, 128)}
+
+
+def graphs_suite(setup: Setup) -> Suite:
+    def in_a_cube(sizes: list[int]) -> tuple[Tensor, Tensor]:
+        x, batch = setup.clouds_of(sizes, 3)
+        return x.uniform_(), batch
+
+    def reach(points: int) -> float:
+        """The radius that holds about 25 of this many points in a unit cube."""
+        return (6 / points) ** (1 / 3)
+
+    def scan() -> Case:
+        x = torch.from_numpy(np.fromfile(str(setup.scan), np.float32).reshape(-1, 4)[:, :3].copy())
+        return knn_case(setup, x.to(setup.device), setup.clouds_of([len(x)], 3)[1], setup.k)
+
+    batched = [setup.points] * setup.clouds
+    suite: Suite = {
+        "knn_graph, one cloud of 200,000": lambda: knn_case(setup, *in_a_cube([200_000]), setup.k),
+        "radius_graph": lambda: _radius_case(setup, *in_a_cube(batched), reach(setup.points)),
+        "radius_graph, one cloud of 200,000": lambda: _radius_case(
+            setup, *in_a_cube([200_000]), reach(200_000)
+        ),
+        "fps, half": lambda: _fps_case(setup, *in_a_cube(batched), 0.5),
+        "fps, 1,000 of 100,000": lambda: _fps_case(setup, *in_a_cube([100_000]), 0.01),
+    }
+    return suite if setup.scan is None else {f"knn_graph, {setup.scan.name}": scan} | suite

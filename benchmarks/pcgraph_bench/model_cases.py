@@ -1,0 +1,151 @@
+"""Cases for whole models."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch import Tensor
+
+from pcgraph import nn
+from pcgraph.models import DGCNN, PointNet
+from pcgraph_bench import peers
+from pcgraph_bench.case import OURS, Case, Setup, Suite
+from pcgraph_bench.graph_cases import library_searches
+
+# The peers' search is not exact, and each neighbour that it changes moves the later graphs.
+_TOLERANCE = 5e-2
+_CLASSES = 40
+
+Forward = Callable[[], Tensor]
+
+
+def _call(model: torch.nn.Module, forward: Forward, training: bool) -> Callable[[], list[Tensor]]:
+    """Inference, or a training step with SGD. Either returns the logits."""
+    model.train(training)
+    if not training:
+        return torch.inference_mode()(lambda: [forward()])
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
+
+    def step() -> list[Tensor]:
+        logits = forward()
+        F.cross_entropy(
+            logits, torch.arange(len(logits), device=logits.device) % _CLASSES
+        ).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return [logits]
+
+    return step
+
+
+def _with_weights(model: torch.nn.Module, like: torch.nn.Module, setup: Setup) -> torch.nn.Module:
+    model.load_state_dict(like.state_dict())
+    return model.to(setup.device)
+
+
+def _model_case(
+    setup: Setup,
+    ours: Callable[..., torch.nn.Module],
+    others: dict[str, Callable[[], Any]],
+    training: bool,
+) -> Case:
+    (pos, batch), initial, calls = setup.equal_clouds(3), ours(), {}
+    clouds, dense = nn.Clouds.of(pos, batch), pos.view(setup.clouds, setup.points, 3)
+    for name, backend in setup.backends.items():
+        model = _with_weights(ours(backend=backend), initial, setup)
+        calls[name] = _call(model, partial(model, pos, clouds), training)
+    for name, make in others.items():
+        # Each form gets a model of its own, since a step changes the weights.
+        for form in setup.peer(name, make):
+            model = _with_weights(make(), initial, setup)
+            calls[form] = _call(model, partial(setup.peer(name, model)[form], dense), training)
+    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=_TOLERANCE)
+
+
+def _dense_search(clouds: int, x: Tensor, k: int, batch: Tensor) -> Tensor:
+    return peers.table_edges(peers.flat_table(peers.dense_knn(x.view(clouds, -1, x.size(1)), k)))
+
+
+def _dgcnn_case(setup: Setup, training: bool) -> Case:
+    others: dict[str, Callable[[], Any]] = {"dense": partial(peers.DenseDGCNN, _CLASSES, setup.k)}
+    searches = library_searches() or {"dense search": partial(_dense_search, setup.clouds)}
+    for name, search in searches.items():
+        others[f"PyG on {name}"] = partial(peers.PyGDGCNN, _CLASSES, setup.k, search)
+    return _model_case(setup, partial(DGCNN, _CLASSES, setup.k), others, training)
+
+
+def _pointnet_case(setup: Setup) -> Case:
+    others: dict[str, Callable[[], Any]] = {"plain torch": partial(peers.DensePointNet, _CLASSES)}
+    return _model_case(setup, partial(PointNet, _CLASSES), others, training=True)
+
+
+def _example_case(setup: Setup) -> Case:
+    """Only the convolutions differ, as after `accelerate`."""
+    (pos, batch), k, network = setup.equal_clouds(3), setup.k, peers.TwoLayerDGCNN
+
+    def dense(conv: pyg.EdgeConv, x: Tensor, batch: Tensor) -> Tensor:
+        table = peers.dense_knn(x.view(setup.clouds, -1, x.size(1)), k)
+        return peers.dense_edge_conv(conv.nn, x, peers.flat_table(table))
+
+    def pool(x: Tensor) -> Tensor:
+        return x.view(setup.clouds, setup.points, -1).max(1)[0]
+
+    models = {
+        name: network(partial(nn.DynamicEdgeConv, k=k, backend=backend), torch.nn.Module.__call__)
+        for name, backend in setup.backends.items()
+    }
+    models["dense"] = network(pyg.EdgeConv, dense)
+    searches = library_searches() or {"dense search": partial(_dense_search, setup.clouds)}
+    for name, search in searches.items():
+        models[f"PyG on {name}"] = network(pyg.EdgeConv, lambda c, x, b, s=search: c(x, s(x, k, b)))
+    calls = {
+        name: _call(
+            _with_weights(model, models[OURS], setup), partial(model, pos, batch, pool), True
+        )
+        for name, model in models.items()
+    }
+    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=_TOLERANCE)
+
+
+def _own_case(setup: Setup, batches: dict[str, list[int]], training: bool = True) -> Case:
+    """Our DGCNN against itself, on batches of these sizes."""
+    calls = {}
+    for name, sizes in batches.items():
+        model = DGCNN(_CLASSES, setup.k, backend=setup.backend).to(setup.device)
+        calls[name] = _call(model, partial(model, *setup.clouds_of(sizes, 3)), training)
+    return Case(calls, digest=None)
+
+
+def model_suite(setup: Setup) -> Suite:
+    return {
+        "DGCNN, training step": partial(_dgcnn_case, setup, True),
+        "DGCNN, inference": partial(_dgcnn_case, setup, False),
+        "PointNet, training step": partial(_pointnet_case, setup),
+    }
+
+
+def reuse_suite(setup: Setup) -> Suite:
+    return {
+        "PyG's example DGCNN, training step": partial(_example_case, setup),
+        "DGCNN, inference on one cloud": partial(_dgcnn_case, replace(setup, clouds=1), False),
+    }
+
+
+def scaling_suite(setup: Setup) -> Suite:
+    equal = [setup.points] * setup.clouds
+    # The same points in all, which leaves the search a quarter more pairs.
+    uneven = torch.linspace(200, 2000, 30).int().tolist()
+    even = [sum(uneven) // 30] * 30
+    return {
+        "DGCNN step, 200 to 2,000 points": partial(
+            _own_case, setup, {OURS: uneven, "equal clouds": even}
+        ),
+        "DGCNN step, ten times the clouds": partial(
+            _own_case, setup, {OURS: equal * 10, "one time": equal}
+        ),
+        "DGCNN inference, one cloud of 50,000": partial(_own_case, setup, {OURS: [50_000]}, False),
+    }

@@ -1,0 +1,53 @@
+"""The suites by name, and the record of a run."""
+
+import os
+import platform
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcgraph_bench.case import Setup, Suite
+from pcgraph_bench.graph_cases import graphs_suite, knn_suite
+from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
+from pcgraph_bench.measure import Result
+from pcgraph_bench.model_cases import model_suite, reuse_suite, scaling_suite
+from pcgraph_bench.sweep_cases import sweep_suite
+
+SUITES: dict[str, Callable[[Setup], Suite]] = {
+    "knn": knn_suite,
+    "edgeconv": edge_conv_suite,
+    "model": model_suite,
+    "graphs": graphs_suite,
+    "reuse": lambda setup: reuse_suite(setup) | particle_suite(setup),
+    "scaling": scaling_suite,
+    "sweep": sweep_suite,
+}
+
+_PACKAGES = "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib"
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    name = names[0] if names else platform.machine()
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+
+
+def record(setup: Setup, results: list[Result]) -> dict[str, Any]:
+    """The results, with all that is needed to repeat them."""
+    installed = {found.name.replace("_", "-"): found.version for found in metadata.distributions()}
+    return {
+        "hardware": hardware(setup.device),
+        "versions": {name: installed[name] for name in _PACKAGES.split() if name in installed},
+        "pages_kept": os.environ.get("MALLOC_MMAP_MAX_") == "0",
+        "setup": asdict(setup)
+        | {"device": str(setup.device), "scan": setup.scan and setup.scan.name},
+        "results": [asdict(result) for result in results],
+    }

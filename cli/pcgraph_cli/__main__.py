@@ -1,0 +1,3 @@
+from pcgraph_cli.app import main
+
+main()

@@ -1,0 +1,113 @@
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
+
+from pcgraph.errors import InputError
+from pcgraph.models import DGCNN, MODELS, PointNet
+from pcgraph.nn import Clouds
+from pcgraph_bench import peers
+from plain import assert_same_layer, ragged, unsettle
+
+SMALL = {"embedding": 32, "head": (16,)}
+
+
+@pytest.mark.parametrize(
+    ("make", "count"),
+    [
+        (lambda: DGCNN(40), 1_809_576),
+        (lambda: DGCNN(40, layers=5), 2_597_032),
+        (lambda: PointNet(40), 3_480_049),
+        (lambda: PointNet(40, tnets=False), 819_624),
+    ],
+)
+def test_published_parameter_counts(make, count):
+    assert sum(parameter.numel() for parameter in make().parameters()) == count
+
+
+@pytest.mark.parametrize(
+    ("model", "dense"), [(DGCNN, peers.DenseDGCNN), (PointNet, peers.DensePointNet)]
+)
+def test_equal_to_the_dense_formulation(backend, model, dense):
+    ours, plain = model(5, backend=backend).double(), dense(5).double()
+    for name, parameter in ours.named_parameters():
+        if "tnet.head" in name and not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.01)
+    pos, batch = ragged([40] * 3, 3)
+    assert_same_layer(
+        ours,
+        lambda pos: ours(pos, batch),
+        plain,
+        lambda pos: plain(pos.view(3, 40, 3)),
+        pos,
+        tolerance=1e-6,
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_clouds_do_not_depend_on_their_batch(name):
+    model = MODELS[name](2, features=2, **SMALL).double()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    unsettle(model).eval()
+    clouds = [
+        Data(pos=torch.randn(n, 3).double(), x=torch.randn(n, 2).double()) for n in (50, 7, 1)
+    ]
+    together = model(Batch.from_data_list(clouds))
+    assert together.shape == (3, 2)
+    assert_close(together, torch.cat([model(cloud.pos, x=cloud.x) for cloud in clouds]))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"layers": 1},
+        {"widths": (8, 8, 8)},
+        {"batch_norm": False, "act": "gelu"},
+        {"pool": ["min", "std"]},
+    ],
+    ids=str,
+)
+def test_options_train_every_parameter(name, options):
+    model = MODELS[name](3, **SMALL, **options)
+    model(*ragged([30, 25], 3, torch.float32)).square().sum().backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
+
+
+def test_a_static_graph_is_the_first_layers():
+    (pos, batch), model = (
+        ragged([30, 25], 3),
+        DGCNN(3, k=5, layers=2, dynamic=False, aggr=["max", "mean"]),
+    )
+    first, second = model.double().eval().convs
+    hidden = first(pos, batch)
+    joined = torch.cat([hidden, second(hidden, graph=first.neighbors(pos, batch))], 1)
+    assert_close(model.forward_features(pos, batch), model.pool(joined, batch))
+
+
+def test_the_penalty_is_the_published_one():
+    model, (pos, batch) = PointNet(3).eval(), ragged([30, 25], 3, torch.float32)
+    model.feature_tnet.head[-1].bias.data = torch.eye(64).flatten()  # A = 2 I
+    logits, penalty = model.forward_with_penalty(pos, batch)
+    assert_close(logits, model(pos, batch))
+    assert penalty.item() == pytest.approx(0.016 * 64 * 3**2)
+
+
+def test_mistakes():
+    with pytest.raises(InputError, match="features"):
+        DGCNN(3)(torch.randn(9, 3), x=torch.randn(9, 2))
+    with pytest.raises(InputError, match="one width for each"):
+        DGCNN(3, layers=5, widths=(8, 8))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.usefixtures("data_dependent_sizes")
+def test_compiles_whole(name):
+    eager, ours = (MODELS[name](3, layers=2, **SMALL).double() for _ in range(2))
+    compiled = torch.compile(ours, fullgraph=True, backend="eager")
+    pos, batch = ragged([30, 30, 30], 3)
+    for given in (batch, Clouds.of(pos, batch)):
+        assert_same_layer(
+            ours, lambda p, b=given: compiled(p, b), eager, lambda p: eager(p, batch), pos
+        )
