@@ -5,16 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pcgraph.nn import accelerate
+    from pcgraph.training.classifier import load
+    from pcgraph.training.fit import resume, train
+    from pcgraph.training.settings import Settings
 
-__all__ = ["accelerate"]
+__all__ = ["Settings", "accelerate", "load", "resume", "train"]
 
 # Resolved at first use, so that importing pcgraph, as `pcgraph --help` does, does not load torch.
-_HOMES = {"accelerate": "pcgraph.nn"}
+_HOMES = {
+    "Settings": "pcgraph.training.settings",
+    "accelerate": "pcgraph.nn",
+    "load": "pcgraph.training.classifier",
+    "resume": "pcgraph.training.fit",
+    "train": "pcgraph.training.fit",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if name in ("datasets", "models", "nn", "transforms"):
+    if name in ("datasets", "io", "models", "nn", "transforms"):
         return import_module(f"pcgraph.{name}")
     raise AttributeError(f"module 'pcgraph' has no attribute {name!r}")

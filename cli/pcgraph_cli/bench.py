@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pcgraph.errors import InputError
+from pcgraph_cli.options import Device, Json
 from pcgraph_cli.terminal import say, show_table, warn
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class SuiteName(StrEnum):
 def bench(
     suite: Annotated[SuiteName, typer.Argument(help="What to time.")] = SuiteName.edgeconv,
     only: Annotated[str, typer.Option(help="Only the cases whose name contains this.")] = "",
-    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, mps or auto.")] = "auto",
+    device: Device = "auto",
     backend: Annotated[str | None, typer.Option(help="pcgraph's back end.")] = None,
     clouds: Annotated[int, typer.Option(min=2, help="Clouds a batch.")] = 32,
     points: Annotated[int, typer.Option(min=1, help="Points a cloud.")] = 1024,
@@ -39,7 +40,7 @@ def bench(
     scan: Annotated[
         Path | None, typer.Option(exists=True, help="A scan of yours, for a case of 'graphs'.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
+    as_json: Json = False,
     out: Annotated[Path | None, typer.Option(help="Write JSON here, after each case.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the throughputs to this image.")] = None,
 ) -> None:

@@ -17,9 +17,9 @@ class PointClassifier(torch.nn.Module):
 
     head: torch.nn.Module
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, num_classes: int, features: int) -> None:
         super().__init__()
-        self.features = features
+        self.num_classes, self.features = num_classes, features
 
     def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
         """From `[points, 3 + features]`: each cloud's embedding, and a term for the loss."""

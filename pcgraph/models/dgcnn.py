@@ -28,6 +28,8 @@ class DGCNN(PointClassifier):
         aggr: PyG aggregations over a point's neighbours.
         pool: PyG aggregations over a cloud.
         dynamic: Whether each layer finds neighbours in its own input, not once by position.
+        edge_features: Whether a layer sees `[x_i, x_j - x_i]`, not the neighbour `x_j` alone.
+        skip: Whether every layer's output is pooled, not only the last's.
         features: The width of `x`. The first graph is built from positions alone.
         backend: The back end. By default, the best for the device.
     """
@@ -48,24 +50,35 @@ class DGCNN(PointClassifier):
         aggr: Any = "max",
         pool: Any = ("max", "mean"),
         dynamic: bool = True,
+        edge_features: bool = True,
+        skip: bool = True,
         features: int = 0,
         backend: str | None = None,
     ) -> None:
-        super().__init__(features)
-        self.dynamic = dynamic
+        super().__init__(num_classes, features)
+        self.dynamic, self.skip = dynamic, skip
         blocks = Blocks(act, negative_slope, batch_norm)
         usual = [min(512, max(64, 32 << depth)) for depth in range(layers)]
 
         self.convs = nn.ModuleList()
         channels, joined = 3 + features, 0
         for width in layer_widths(layers, widths, usual):
-            edge_layer = blocks.layer(2 * channels, width, bias=False)
+            edge_layer = blocks.layer(
+                2 * channels if edge_features else channels, width, bias=False
+            )
             reduce, channels = aggregation(aggr, width)
             columns = None if self.convs else slice(0, 3)
             self.convs.append(
-                DynamicEdgeConv(edge_layer, k, reduce, columns=columns, backend=backend)
+                DynamicEdgeConv(
+                    edge_layer,
+                    k,
+                    reduce,
+                    columns=columns,
+                    edge_features=edge_features,
+                    backend=backend,
+                )
             )
-            joined += channels
+            joined = joined + channels if skip else channels
 
         reduce, pooled = aggregation(pool, embedding)
         self.pool = SharedMLP(blocks.layer(joined, embedding, bias=False), reduce, backend=backend)
@@ -77,4 +90,6 @@ class DGCNN(PointClassifier):
         for conv in self.convs:
             points = conv(points, clouds, graph)
             outputs.append(points)
-        return self.pool(torch.cat(outputs, 1), clouds), points.new_zeros(())
+        return self.pool(torch.cat(outputs, 1) if self.skip else points, clouds), points.new_zeros(
+            ()
+        )

@@ -75,7 +75,7 @@ class PointNet(PointClassifier):
         features: int = 0,
         backend: str | None = None,
     ) -> None:
-        super().__init__(features)
+        super().__init__(num_classes, features)
         blocks = Blocks(act, negative_slope, batch_norm)
         widths = layer_widths(layers, widths, [64] * (layers - 1) + [128])
         early, late = [3 + features, *widths[:2]], [*widths[2:], embedding]

@@ -1,11 +1,29 @@
 """BatchNorm as a scale and a shift, from moments that a primitive has taken."""
 
+from typing import Any
+
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
-from pcgraph.ops.moments import Moments
+from pcgraph.ops.moments import Moments, merge
+from pcgraph.ops.torch_backend.rows import moments_of
 
-Norm = nn.BatchNorm1d
+Norm = nn.BatchNorm1d | nn.SyncBatchNorm
+
+
+class SharedBatchNorm(nn.BatchNorm1d):
+    """BatchNorm over the rows of all processes. Unlike `SyncBatchNorm`, it runs on the CPU too."""
+
+    process_group = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        moments = moments_of(input) if needs_moments(self) else None
+        scale, shift = scale_and_shift(self, moments, input.size(0), input)
+        return torch.addcmul(shift, input, scale).to(input.dtype)
+
+
+NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SharedBatchNorm)
 
 
 def needs_moments(norm: Norm | None) -> bool:
@@ -35,9 +53,12 @@ def scale_and_shift(
     if moments is None:
         assert norm.running_mean is not None and norm.running_var is not None
         moments = Moments(norm.running_mean.to(dtype), norm.running_var.to(dtype))
+    elif norm.training and hasattr(norm, "process_group") and dist.is_initialized():
+        moments, total = _over_processes(moments, count, norm.process_group)
+        _track(norm, moments, total)
     elif not torch.compiler.is_compiling() and count == 1:
         raise ValueError("Expected more than 1 value per channel for BatchNorm's statistics.")
-    elif norm.training and norm.track_running_stats:
+    elif norm.training:
         _track(norm, moments, count)
     scale = torch.rsqrt(moments.variance + norm.eps)
     if norm.weight is not None:
@@ -46,7 +67,31 @@ def scale_and_shift(
     return scale, shift if norm.bias is None else shift + norm.bias.to(dtype)
 
 
-def _track(norm: Norm, moments: Moments, count: int) -> None:
+def _over_processes(moments: Moments, count: int, group: Any) -> tuple[Moments, Tensor]:
+    own = torch.stack(
+        [moments.mean, moments.variance * count, torch.full_like(moments.mean, count)]
+    )
+    slots = torch.arange(dist.get_world_size(group), device=own.device) == dist.get_rank(group)
+    parts = _SumOverProcesses.apply(slots[:, None, None] * own, group)
+    counts = parts[:, 2, 0].detach()
+    return merge(counts, parts[:, :2]), counts.sum()
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group, total = group, values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _SumOverProcesses.apply(grad, ctx.group), None
+
+
+def _track(norm: Norm, moments: Moments, count: int | Tensor) -> None:
+    if not norm.track_running_stats:
+        return
     assert norm.running_mean is not None and norm.running_var is not None
     assert norm.num_batches_tracked is not None
     mean, variance = moments.mean.detach(), moments.variance.detach()

@@ -28,6 +28,7 @@ _STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate"
 class _EdgeConvBase(MessagePassing):
     # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
     backend: str | None = None
+    edge_features: bool = True
 
     def __init__(self, nn: Callable, aggr: Any, backend: str | None, **kwargs: Any) -> None:
         super().__init__(aggr=aggr, **kwargs)
@@ -43,7 +44,7 @@ class _EdgeConvBase(MessagePassing):
         """PyG would replace `propagate` with generated code, which hides a user's override."""
 
     def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
-        return self.nn(torch.cat([x_i, x_j - x_i], dim=-1))
+        return self.nn(torch.cat([x_i, x_j - x_i], dim=-1) if self.edge_features else x_j)
 
     def path(self) -> Path:
         """Which path the layer takes in its present mode, and why."""
@@ -82,6 +83,8 @@ class _EdgeConvBase(MessagePassing):
         working = working_dtype(target, backend)
         source, target = source.to(working), target.to(working)
         reductions, first, rest = read_reductions(self.aggr_module), stages[0], stages[1:]
+        if not self.edge_features and first.weight is not None:
+            first.weight = first.weight.repeat(1, 2)  # W x_j = W x_i + W (x_j - x_i)
         with torch.autocast(target.device.type, enabled=False):
             # A compiler cannot trace a loop over blocks, but fuses the edges away itself.
             if (
@@ -163,6 +166,7 @@ class DynamicEdgeConv(_EdgeConvBase):
         loop: Whether a point is one of its own `k` neighbours.
         cosine: Whether to search by cosine distance.
         columns: The channels that the search uses. By default, all.
+        edge_features: False gives `nn` the neighbour `x_j` alone, `[edges, in_channels]`.
         backend: The back end. By default, the best for the device.
         **kwargs: For `MessagePassing`.
 
@@ -185,6 +189,7 @@ class DynamicEdgeConv(_EdgeConvBase):
         loop: bool = True,
         cosine: bool = False,
         columns: slice | Sequence[int] | None = None,
+        edge_features: bool = True,
         backend: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -192,6 +197,7 @@ class DynamicEdgeConv(_EdgeConvBase):
             raise InputError(f"Expected 'k' to be at least 1, got {k}.")
         super().__init__(nn, aggr, backend, flow="source_to_target", **kwargs)
         self.k, self.num_workers, self.loop, self.cosine = k, num_workers, loop, cosine
+        self.edge_features = edge_features
         self.columns = list(columns) if isinstance(columns, Sequence) else columns
 
     def neighbors(self, x: Points, batch: Batch | tuple[Batch, Batch] = None) -> Graph:

@@ -144,4 +144,5 @@ def fps(
         raise InputError(f"Expected 'ratio' to be above 0 and at most 1, got {ratio}.")
     sizes = clouds.host_ptr.diff()
     counts = (sizes * shares).ceil().long().minimum(sizes)
-    return search.farthest_points(x, clouds, counts, random_start, backend)
+    first = torch.randint_like(sizes, 1 << 62) % sizes.clamp(min=1) if random_start else sizes * 0
+    return search.farthest_points(x, clouds, counts, first.to(x.device), backend)

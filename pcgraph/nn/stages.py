@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from pcgraph.nn.activations import Activation, read_activation
-from pcgraph.nn.batch_norm import Norm
+from pcgraph.nn.batch_norm import NORMS, Norm
 
 Reduction = Literal["max", "min", "sum", "mean"]
 
@@ -93,7 +93,7 @@ def read_stages(network: Any) -> list[Stage] | str:
             stages.append(Stage(step.weight, step.bias))
             continue
         activation = read_activation(step)
-        if activation is None and type(step) is not Norm:
+        if activation is None and type(step) not in NORMS:
             return f"{type(step).__name__} is not a module that is known to be safe to fuse"
         if not stages:
             break

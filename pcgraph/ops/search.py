@@ -77,16 +77,14 @@ def within(
 
 
 def farthest_points(
-    x: Tensor, clouds: Clouds, counts: Tensor, random_start: bool, backend: str | None = None
+    x: Tensor, clouds: Clouds, counts: Tensor, first: Tensor, backend: str | None = None
 ) -> Tensor:
     """The indices of `counts[c]` points of each cloud `c`, each the farthest from those before.
 
-    `counts` is on the CPU, and at most the cloud's size.
+    `counts` is on the CPU, and at most the cloud's size. `first[c]` is where in it to start.
     """
     if x.size(0) == 0:
         return clouds.ptr.new_empty(0)
-    sizes = clouds.runs.sizes
-    first = torch.randint_like(sizes, 1 << 62) % sizes.clamp(min=1) if random_start else sizes * 0
     out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
     total = out_ptr[-1].item()
     torch._check(total >= 0)

@@ -1,0 +1,50 @@
+"""`pcgraph train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pcgraph.errors import InputError
+from pcgraph.training.settings import Settings, read_toml
+from pcgraph_cli import terminal
+from pcgraph_cli.evaluate import headline
+from pcgraph_cli.options import given, takes_settings
+from pcgraph_cli.progress import leads, shown
+
+
+@takes_settings
+def train(
+    out: Annotated[Path | None, typer.Option(help="The new run's folder (runs/MODEL-N).")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Settings as TOML, such as a run's. Options override it.")
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(help="A run that was stopped, to go on with.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Train a classifier. Whatever is not given follows the model's published recipe."""
+    values = given(options)
+    if resume and (out or config or values.keys() - {"device"}):
+        raise InputError("--resume uses the run's own settings. It takes no option but --device.")
+    settings = Settings.of((read_toml(config) if config else {}) | values)
+
+    from pcgraph.training import fit
+
+    with shown(terminal.out) as progress:
+        try:
+            run = (
+                fit.resume(resume, progress, values.get("device"))
+                if resume
+                else fit.train(settings, out, progress)
+            )
+        except KeyboardInterrupt:
+            terminal.warn(f"Stopped. To go on: pcgraph train --resume {resume or out or 'RUN'}")
+            raise
+    if leads():
+        metrics = run.metrics
+        terminal.say(
+            f"{headline(metrics['test'])}, with the weights of epoch {metrics['epoch']}", "bold"
+        )
+        terminal.say(f"Saved in {run.path}")

@@ -1,0 +1,18 @@
+"""The most that is read, well above real scans."""
+
+from pcgraph.errors import InputError
+
+MOST_BYTES = 8 << 30
+MOST_POINTS = 200_000_000
+
+
+def check_points(count: int) -> None:
+    if not 0 <= count <= MOST_POINTS:
+        raise InputError(f"It claims {count:,} points. The limit is {MOST_POINTS:,}.")
+
+
+def check_claim(claimed: int, held: int, what: str) -> None:
+    if not 0 <= claimed <= held:
+        raise InputError(
+            f"It is cut off: its header claims {claimed:,} {what}, but it holds at most {max(held, 0):,}."
+        )

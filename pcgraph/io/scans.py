@@ -1,0 +1,81 @@
+"""PCD through pypcd4, and LAS and LAZ through laspy."""
+
+import io
+import re
+import struct
+
+import numpy as np
+
+from pcgraph.errors import InputError
+from pcgraph.io.cloud import Cloud, from_columns
+from pcgraph.io.limits import check_claim, check_points
+
+# LZF's longest match makes 264 bytes of 3.
+_LZF_RATIO = 88
+
+
+def read_pcd(content: bytes) -> Cloud:
+    import pypcd4
+
+    end = re.search(rb"^DATA[ \t]+(\w+)[ \t]*\r?\n", content, re.MULTILINE)
+    if end is None:
+        raise InputError("It has no PCD header, or is cut off inside it.")
+    # Earlier versions differ only in lacking lines that are optional.
+    lines = [
+        line.strip() for line in content[: end.end()].decode("utf-8-sig", "replace").splitlines()
+    ]
+    lines = [line for line in lines if line and not line.startswith(("#", "VERSION"))]
+    header, body = pypcd4.MetaData.parse_header(lines), content[end.end() :]
+    check_points(header.points)
+    size = header.points * header.build_dtype().itemsize
+    if end[1] == b"ascii":
+        rows = [b" ".join(row.split()) for row in body.splitlines() if row.strip()]
+        check_claim(header.points, len(rows), "points")
+        body = b"\n".join(rows)
+    elif end[1] == b"binary":
+        check_claim(size, len(body), "bytes")
+    else:
+        packed, unpacked = struct.unpack("<II", body[:8])
+        check_claim(packed, len(body) - 8, "bytes")
+        check_claim(max(size, unpacked), min(unpacked, _LZF_RATIO * packed), "unpacked bytes")
+
+    stream = io.BytesIO("\n".join([*lines, ""]).encode() + body)
+    table = np.atleast_1d(pypcd4.PointCloud.from_fileobj(stream).pc_data)  # type: ignore[arg-type]
+    cloud = from_columns({name: table[name] for name in table.dtype.names or ()})
+    for name in {"rgb", "rgba"} & set(table.dtype.names or ()):
+        packed_color = np.ascontiguousarray(table[name])
+        if end[1] == b"ascii" and packed_color.dtype.kind == "f" and (packed_color >= 1).any():
+            packed_color = packed_color.astype(np.uint32)  # PCL writes the bits as a whole number
+        if packed_color.itemsize == 4:
+            cloud.attributes["color"] = packed_color.view(np.uint8).reshape(-1, 4)[:, 2::-1]
+    return cloud
+
+
+def read_las(content: bytes) -> Cloud:
+    import laspy
+
+    # laspy would loop over as many records as these two fields of the header claim.
+    check_claim(int.from_bytes(content[100:104], "little"), len(content) // 54, "records")
+    if content[:4] == b"LASF" and content[25:26] >= b"\4":
+        check_claim(int.from_bytes(content[243:247], "little"), len(content) // 60, "records")
+    with laspy.open(io.BytesIO(content), read_evlrs=False) as reader:
+        header = reader.header
+        check_points(header.point_count)
+        if not header.are_points_compressed:
+            held = (len(content) - header.offset_to_point_data) // header.point_format.size
+            check_claim(header.point_count, held, "points")
+        # In pieces, so that a compressed file that claims too much fails before it is allocated.
+        names = [
+            n
+            for n in ("intensity", "red", "green", "blue")
+            if n in header.point_format.dimension_names
+        ]
+        pieces = [
+            {n: np.array(piece[n]) for n in ("x", "y", "z", *names)}
+            for piece in reader.chunk_iterator(1 << 20)
+        ]
+    if not pieces:
+        return Cloud(np.empty((0, 3)))
+    return from_columns(
+        {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    )

@@ -1,0 +1,84 @@
+"""A run's data: loaded, checked and split."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from pcgraph import datasets, tensor_files
+from pcgraph.datasets import CloudDataset
+from pcgraph.datasets.packed import stratified_mask
+from pcgraph.datasets.source import Request, Splits
+from pcgraph.errors import InputError
+from pcgraph.progress import Progress
+from pcgraph.training.build import build_preparation
+from pcgraph.training.settings import Settings
+
+
+def load_splits(settings: Settings, progress: Progress, **options: Any) -> Splits:
+    """`options` are further fields of the `Request`."""
+    preparation = build_preparation(settings)
+    if settings.sampling == "resampled":  # keep as many again to draw from
+        preparation = replace(preparation, points=2 * preparation.points)
+    request = Request(
+        preparation, settings.classes, settings.up, settings.skip_bad, progress, **options
+    )
+    return datasets.find_source(settings.data).load(request)
+
+
+def fingerprint(splits: Splits) -> str:
+    parts = {"train": splits.train, "test": splits.test}
+    tensors = {
+        f"{name}/{key}": getattr(part, key)
+        for name, part in parts.items()
+        for key in ("values", "sizes", "y")
+    }
+    return tensor_files.checksum(tensors, repr((splits.train.classes, sorted(splits.validation))))
+
+
+@dataclass(frozen=True)
+class RunData:
+    """`splits.train` is all the training data, and `fit` what is left of it beside `val`."""
+
+    splits: Splits
+    fit: CloudDataset
+    val: CloudDataset | None
+
+
+def prepare_data(settings: Settings, progress: Progress) -> RunData:
+    splits = load_splits(settings, progress)
+    train = splits.train
+    if len(train.y.unique()) < 2:
+        raise InputError("Training needs clouds of at least two classes.")
+    if len(splits.test) == 0:
+        raise InputError("The data has no test clouds. Each class needs at least two files.")
+    assert settings.points is not None and settings.val is not None
+    most = int(train.sizes.max())
+    if settings.points > most:
+        raise InputError(f"--points is {settings.points}, but no cloud has more than {most}.")
+    if settings.sampling == "resampled" and settings.points == most:
+        raise InputError(
+            f"--sampling resampled needs points to spare, but no cloud has more than {most}."
+        )
+
+    held = stratified_mask(train.y, settings.val, settings.seed)
+    if settings.val and splits.validation:
+        held = torch.tensor([name in splits.validation for name in train.names])
+    if settings.val and not held.any():
+        raise InputError("There are too few clouds a class for validation. Use --select final.")
+    return RunData(splits, train.subset(~held), train.subset(held) if settings.val else None)
+
+
+def describe(data: RunData, settings: Settings, progress: Progress) -> None:
+    splits = data.splits
+    progress.note(f"Data: {datasets.find_source(settings.data).title}")
+    axes = ", ".join(f"{suffix} {axis} up".strip() for suffix, axis in splits.axes.items())
+    progress.note(
+        f"{len(splits.train.classes)} classes; {len(data.fit):,} training, {len(data.val or ()):,} "
+        f"validation and {len(splits.test):,} test clouds of up to {settings.points:,} points; {axes}"
+    )
+    if untrained := [c for n, c in enumerate(splits.train.classes) if n not in data.fit.y]:
+        progress.note(f"No training clouds: {', '.join(untrained)}")
+    if twins := datasets.identical_shapes(splits.train, splits.test):
+        examples = "; ".join(f"{first} = {second}" for first, second in twins[:3])
+        progress.note(f"Test shapes that are also in the training data: {len(twins)} ({examples})")

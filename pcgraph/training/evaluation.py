@@ -1,0 +1,143 @@
+"""Score a trained run again: on its own test set or another, with voting or corruptions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import torch
+
+from pcgraph.datasets import CloudDataset
+from pcgraph.datasets.hdf5 import read_hdf5
+from pcgraph.datasets.source import Request
+from pcgraph.errors import InputError
+from pcgraph.nn import Clouds
+from pcgraph.progress import SILENT, Progress
+from pcgraph.training.classifier import Classifier
+from pcgraph.training.data import fingerprint, load_splits
+from pcgraph.training.feed import model_view
+from pcgraph.training.metrics import Scores
+from pcgraph.training.scoring import log_probabilities, score
+from pcgraph.transforms.augmentation import augment
+from pcgraph.transforms.batches import Points
+from pcgraph.transforms.corruption import CORRUPTIONS, LEVELS
+
+# DGCNN's mean accuracy in Ren et al. (2022), by which mCE is scaled.
+_BASELINE = {
+    "scale": 0.906,
+    "jitter": 0.684,
+    "rotate": 0.785,
+    "drop_global": 0.752,
+    "drop_local": 0.793,
+    "add_global": 0.705,
+    "add_local": 0.725,
+}
+
+
+def load_test_set(
+    classifier: Classifier,
+    data: str | None = None,
+    up: str | None = None,
+    skip_bad: bool = False,
+    progress: Progress = SILENT,
+) -> CloudDataset:
+    """The run's own test set, or that of other data with its classes matched by name."""
+    settings = classifier.settings
+    changes: dict[str, Any] = {"skip_bad": skip_bad or settings.skip_bad}
+    if data is None:
+        splits = load_splits(
+            settings.model_copy(update=changes | {"up": up or settings.up}), progress
+        )
+        if fingerprint(splits) != classifier.run.record.fingerprint:
+            raise InputError(
+                f"The data has changed since training, so its test set may hold training shapes. "
+                f"To score it all the same, pass --data {settings.data}"
+            )
+        return splits.test
+
+    own = Path(data).resolve() == Path(settings.data).resolve()
+    changes |= {"data": data, "classes": settings.classes if own else None}
+    other = settings.model_copy(update=changes | {"up": up})
+    splits = load_splits(other, progress, file_axis=classifier.up_axis, all_for_test=not own)
+    known = splits.test.relabelled(classifier.classes)
+    if len(known) == 0:
+        raise InputError(
+            f"No test cloud in {data} is of the run's classes: {', '.join(classifier.classes)}."
+        )
+    if left_out := len(splits.test) - len(known):
+        progress.note(f"Left out {left_out:,} clouds of classes that the run does not know.")
+    return known
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+def evaluate(classifier: Classifier, dataset: CloudDataset, votes: int = 1) -> Scores:
+    """With `votes`, average the probabilities of the cloud and of augmented copies of it."""
+    settings, model = classifier.settings, classifier.model
+    points = model_view(dataset, settings)
+    ballots = [log_probabilities(model, points)]
+    if votes > 1:
+        names = {"scale", "rotate"} & set(settings.augment or ()) or {"jitter"}
+        with _seeded(0, classifier.device):
+            change = partial(augment, names=names, jitter_clip=0.02)
+            ballots += [log_probabilities(model, points, change=change) for _ in range(votes - 1)]
+        ballots = [torch.stack(ballots).logsumexp(0).log_softmax(1)]
+    return Scores.of(ballots[0], dataset.y)
+
+
+def _by_level(
+    accuracy: Callable[[str, int], float], clean: float, progress: Progress
+) -> dict[str, Any]:
+    found: dict[str, list[float]] = {name: [] for name in CORRUPTIONS}
+    cells = [(name, level) for name in CORRUPTIONS for level in LEVELS]
+    for done, (name, level) in enumerate(cells, 1):
+        found[name].append(accuracy(name, level))
+        progress.advance("Corruptions", done, len(cells), name)
+    return {"clean": clean, "accuracy": found, "mean": mean(map(mean, found.values()))}
+
+
+def robustness(
+    classifier: Classifier, dataset: CloudDataset, progress: Progress = SILENT
+) -> dict[str, Any]:
+    """Accuracy under each corruption at each level. Every run meets the same corrupted clouds."""
+    points, model = model_view(dataset, classifier.settings), classifier.model
+
+    def accuracy(name: str, level: int) -> float:
+        with _seeded(10 * list(CORRUPTIONS).index(name) + level, classifier.device):
+            return score(model, CORRUPTIONS[name](points, level), dataset.y).accuracy
+
+    return _by_level(accuracy, score(model, points, dataset.y).accuracy, progress)
+
+
+def modelnet_c(classifier: Classifier, folder: Path, progress: Progress = SILENT) -> dict[str, Any]:
+    """`robustness` on ModelNet-C's own files, whole and as they are, with the mCE."""
+    if len(classifier.classes) != 40 or classifier.preparation.features:
+        raise InputError("ModelNet-C needs a run on ModelNet40's 40 classes, with no features.")
+
+    def path(name: str, level: int) -> Path:
+        return folder / f"{name.replace('drop_', 'dropout_')}_{level - 1}.h5"
+
+    for needed in [
+        folder / "clean.h5",
+        *(path(name, level) for name in CORRUPTIONS for level in LEVELS),
+    ]:
+        if not needed.is_file():
+            raise InputError(f"ModelNet-C's {needed} is missing.")
+
+    def accuracy(file: Path) -> float:
+        values, y = map(torch.from_numpy, read_hdf5(file, 40, Request()))
+        points = Points(values.flatten(0, 1), Clouds.uniform(*values.shape[:2]))
+        return score(classifier.model, points, y).accuracy
+
+    found = _by_level(lambda *cell: accuracy(path(*cell)), accuracy(folder / "clean.h5"), progress)
+    errors = [
+        (1 - mean(levels)) / (1 - _BASELINE[name]) for name, levels in found["accuracy"].items()
+    ]
+    return found | {"mCE": mean(errors)}

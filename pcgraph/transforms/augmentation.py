@@ -1,0 +1,22 @@
+"""The published augmentations, drawn for each cloud of a batch."""
+
+import math
+from collections.abc import Collection
+
+import torch
+
+from pcgraph.transforms.batches import Points
+
+
+def augment(points: Points, names: Collection[str], jitter_clip: float) -> Points:
+    """Apply those that are named, always in the order below."""
+    if "rotate" in names:
+        points = points.turned(points.uniform(0, 2 * math.pi))
+    if "scale" in names:
+        points = points.scaled(points.uniform(2 / 3, 3 / 2, 3))
+    if "translate" in names:
+        points = points.with_pos(points.pos + points.each_point(points.uniform(-0.2, 0.2, 3)))
+    if "jitter" in names:
+        noise = (0.01 * torch.randn_like(points.pos)).clamp(-jitter_clip, jitter_clip)
+        points = points.with_pos(points.pos + noise)
+    return points.shuffled() if "shuffle" in names else points
