@@ -8,6 +8,7 @@ import typer
 from pcgraph.errors import InputError
 from pcgraph.training.settings import Settings, read_toml
 from pcgraph_cli import terminal
+from pcgraph_cli.allocator import keep_freed_pages
 from pcgraph_cli.evaluate import headline
 from pcgraph_cli.options import given, takes_settings
 from pcgraph_cli.progress import leads, shown
@@ -32,6 +33,7 @@ def train(
 
     from pcgraph.training import fit
 
+    keep_freed_pages()
     with shown(terminal.out) as progress:
         try:
             run = (

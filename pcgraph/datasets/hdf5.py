@@ -12,9 +12,23 @@ from pcgraph.io.limits import MOST_POINTS
 from pcgraph.io.text import read_lines
 from pcgraph.transforms.preparation import turn_y_up
 
-_SCAN_OBJECTS = (
-    ["bag", "bin", "box", "cabinet", "chair", "desk", "display", "door", "shelf", "table", "bed", "pillow", "sink", "sofa", "toilet"]
-)
+_SCAN_OBJECTS = [
+    "bag",
+    "bin",
+    "box",
+    "cabinet",
+    "chair",
+    "desk",
+    "display",
+    "door",
+    "shelf",
+    "table",
+    "bed",
+    "pillow",
+    "sink",
+    "sofa",
+    "toilet",
+]
 _HARDEST_VARIANT = "training_objectdataset_augmentedrot_scale75.h5"
 
 

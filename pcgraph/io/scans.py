@@ -61,6 +61,8 @@ def read_las(content: bytes) -> Cloud:
     with laspy.open(io.BytesIO(content), read_evlrs=False) as reader:
         header = reader.header
         check_points(header.point_count)
+        if header.are_points_compressed and not laspy.LazBackend.detect_available():
+            raise InputError("LAZ needs pcgraph's 'laz' extra: pip install lazrs")
         if not header.are_points_compressed:
             held = (len(content) - header.offset_to_point_data) // header.point_format.size
             check_claim(header.point_count, held, "points")

@@ -1,15 +1,33 @@
-"""Reductions of `a[i] + b[j]` over each point's neighbours `j`, with no tensor of edges."""
+"""Reductions of `a[i] + b[j]` over each point's neighbours `j`, with no tensor of edges.
+
+A task is some rows and one vector of channels. It first copies that vector of the `b` rows that it
+needs into a strip: reading in order is far faster than missing the cache edge by edge, and rows a
+power of two apart would fight over the same cache sets.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pcgraph.ops.numba_backend.launch import Array, blocks, empty, helper, kernel, launch
+from pcgraph.ops.numba_backend.launch import (
+    Array,
+    blocks,
+    empty,
+    helper,
+    kernel,
+    lane_count,
+    launch,
+    scratch,
+)
 from pcgraph.ops.numba_backend.rows import leak
 from pcgraph.ops.numba_backend.simd import (
     Vector,
     filled,
     lanes,
     load,
+    load_whole,
     maximum,
     multiply_add,
     store,
@@ -19,14 +37,51 @@ from pcgraph.ops.numba_backend.tasks import claim
 
 # Short enough that a block's moments can be summed in float32.
 _BLOCK_ROWS = 128
+_MOST_TASK_ROWS = 8 * _BLOCK_ROWS
+# A longer strip would not stay in the second-level cache.
+_MOST_STRIP_ROWS = 4096
 
 
 @helper
-def _neighbor_max(b: Array, neighbors: Array, column: int) -> Vector:
+def _copy_strip(b: Array, low: int, high: int, column: int, strip: Array) -> None:
+    for row in range(low, high):
+        store(strip[row - low], 0, load(b[row], column))
+
+
+@helper
+def _span(neighbors: Array, sources: int) -> tuple[int, int]:
+    low, high = sources, 0
+    for edge in range(len(neighbors)):
+        low, high = min(low, neighbors[edge]), max(high, neighbors[edge] + 1)
+    return low, high
+
+
+@helper
+def _nearby(b: Array, neighbors: Array, column: int, strip: Array) -> tuple[Array, int, int]:
+    """Where to read these neighbours: a matrix, the point in its first row, and the column."""
+    low, high = _span(neighbors, len(b))
+    if high - low > min(len(strip), len(neighbors)):
+        return b, 0, column
+    _copy_strip(b, low, high, column, strip)
+    return strip, low, 0
+
+
+@helper
+def _neighbor_max(b: Array, neighbors: Array, low: int, column: int) -> Vector:
     best = filled(b, -np.inf)
     for edge in range(len(neighbors)):
-        best = maximum(best, load(b[neighbors[edge]], column))
+        best = maximum(best, load(b[np.uint64(neighbors[edge] - low)], column))
     return best
+
+
+def _strips(b: Tensor, count: int, rows: int) -> Callable[[], tuple]:
+    return lambda: tuple(scratch(b, count, rows, lane_count(b)))
+
+
+def _task_rows(a: Tensor) -> int:
+    """Whole blocks: as many as leave each thread a few tasks."""
+    share = len(a) * -(-a.size(1) // lane_count(a)) // (2 * torch.get_num_threads())
+    return min(_MOST_TASK_ROWS, max(1, share // _BLOCK_ROWS) * _BLOCK_ROWS)
 
 
 def edge_max(
@@ -35,7 +90,13 @@ def edge_max(
     peak = empty(a, *a.shape)
     parts = -(-len(a) // _BLOCK_ROWS) if moments else 0
     counts, partial = a.new_zeros(parts), a.new_zeros(parts, 2, a.size(1))
-    launch(_edge_max, len(source) * a.size(1), a, b, ptr, source, peak, counts, partial)
+    arguments = a, b, ptr, source, _task_rows(a), peak, counts, partial
+    launch(
+        _edge_max,
+        len(source) * a.size(1),
+        *arguments,
+        buffers=_strips(b, 1, min(len(b), _MOST_STRIP_ROWS)),
+    )
     return peak, counts, partial
 
 
@@ -46,14 +107,19 @@ def _edge_max(
     b: Array,
     ptr: Array,
     source: Array,
+    task_rows: int,
     peak: Array,
     counts: Array,
     moments: Array,
+    strip: Array,
 ) -> None:
-    for task in claim(counter, blocks(len(a), _BLOCK_ROWS)):
-        first, last = task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(a))
-        count = ptr[last] - ptr[first]
-        for column in range(0, a.shape[1], lanes(a)):
+    vectors = blocks(a.shape[1], lanes(a))
+    for task in claim(counter, blocks(len(a), task_rows) * vectors):
+        start, column = task // vectors * task_rows, task % vectors * lanes(a)
+        end = min(start + task_rows, len(a))
+        near, low, place = _nearby(b, source[ptr[start] : ptr[end]], column, strip)
+        for first in range(start, end, _BLOCK_ROWS):
+            block, last = first // _BLOCK_ROWS, min(first + _BLOCK_ROWS, end)
             # Deviations are from the block's first edge: raw squares would cancel far from zero.
             pivot = summed = squares = filled(a, 0)
             for row in range(first, last):
@@ -62,76 +128,121 @@ def _edge_max(
                     store(peak[row], column, filled(a, 0))
                     continue
                 if len(counts) == 0:
-                    store(peak[row], column, own + _neighbor_max(b, neighbors, column))
+                    store(peak[row], column, own + _neighbor_max(near, neighbors, low, place))
                     continue
                 if ptr[row] == ptr[first]:
                     pivot = own + load(b[neighbors[0]], column)
                 best, offset = filled(a, -np.inf), own - pivot
                 for edge in range(len(neighbors)):
-                    other = load(b[neighbors[edge]], column)
+                    other = load(near[np.uint64(neighbors[edge] - low)], place)
                     best, deviation = maximum(best, other), offset + other
-                    summed, squares = (
-                        summed + deviation,
-                        multiply_add(deviation, deviation, squares),
-                    )
+                    summed = summed + deviation
+                    squares = multiply_add(deviation, deviation, squares)
                 store(peak[row], column, own + best)
+            count = ptr[last] - ptr[first]
             if len(counts) and count:
-                counts[task] = count
-                store(moments[task, 0], column, pivot + summed * (1 / count))
-                store(moments[task, 1], column, squares - summed * summed * (1 / count))
+                counts[block] = count
+                store(moments[block, 0], column, pivot + summed * (1 / count))
+                store(moments[block, 1], column, squares - summed * summed * (1 / count))
 
 
-def _independent_parts(ptr: Tensor, source: Tensor, sources: int) -> Array:
-    """`[parts + 1, 2]`: where runs of targets, and the sources that only they use, begin.
+def edge_activate(
+    a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
+) -> Tensor:
+    out = empty(a, len(a) if summed else len(source), a.size(1))
+    arguments = a, b, ptr, source, _task_rows(a), slope, summed, out
+    launch(
+        _edge_activate,
+        len(source) * a.size(1),
+        *arguments,
+        buffers=_strips(b, 1, min(len(b), _MOST_STRIP_ROWS)),
+    )
+    return out
+
+
+@kernel
+def _edge_activate(
+    counter: Array,
+    a: Array,
+    b: Array,
+    ptr: Array,
+    source: Array,
+    task_rows: int,
+    slope: float,
+    summed: bool,
+    out: Array,
+    strip: Array,
+) -> None:
+    vectors = blocks(a.shape[1], lanes(a))
+    for task in claim(counter, blocks(len(a), task_rows) * vectors):
+        start, column = task // vectors * task_rows, task % vectors * lanes(a)
+        end = min(start + task_rows, len(a))
+        near, low, place = _nearby(b, source[ptr[start] : ptr[end]], column, strip)
+        for row in range(start, end):
+            own, total = load(a[row], column), filled(a, 0)
+            for edge in range(ptr[row], ptr[row + 1]):
+                z = own + load(near[np.uint64(source[edge] - low)], place)
+                if summed:
+                    total = total + leak(z, z, slope)
+                else:
+                    store(out[edge], column, leak(z, z, slope))
+            if summed:
+                store(out[row], column, total)
+
+
+def _independent_parts(ptr: Tensor, source: Tensor, sources: int) -> tuple[Array, int]:
+    """Where runs of targets, and the sources that only they use, begin: `[parts + 1, 2]`. Also
+    the most sources in a part.
 
     The clouds of a batch are such runs, so threads can add to their gradients without locks.
     """
     bounds = np.empty((len(ptr) // _BLOCK_ROWS + 2, 2), np.int64)
     found = np.zeros(1, np.int64)
-    launch(_find_parts, 0, ptr, source, sources, bounds, found)
-    return bounds[: found[0] + 1]
+    launch(_find_parts, 0, ptr, source, sources, bounds, found, *np.empty((2, len(ptr)), np.int64))
+    bounds = bounds[: found[0] + 1]
+    return bounds, int(np.diff(bounds[:, 1]).max())
 
 
 @kernel
 def _find_parts(
-    counter: Array, ptr: Array, source: Array, sources: int, bounds: Array, found: Array
+    counter: Array,
+    ptr: Array,
+    source: Array,
+    sources: int,
+    bounds: Array,
+    found: Array,
+    lowest_after: Array,
+    ends: Array,
 ) -> None:
     for _ in claim(counter, 1):
-        rows = len(ptr) - 1
-        lowest_after, highest = np.empty(rows, np.int64), np.empty(rows, np.int64)
-        low = sources
+        rows, lowest = len(ptr) - 1, sources
         for row in range(rows - 1, -1, -1):
-            high, neighbors = -1, source[ptr[row] : ptr[row + 1]]
-            for edge in range(len(neighbors)):
-                low, high = min(low, neighbors[edge]), max(high, neighbors[edge])
-            lowest_after[row], highest[row] = low, high
+            low, ends[row] = _span(source[ptr[row] : ptr[row + 1]], sources)
+            lowest_after[row] = lowest = min(lowest, low)
         bounds[0, 0] = bounds[0, 1] = parts = used = 0
         for row in range(rows):
             if used <= lowest_after[row] and row - bounds[parts, 0] >= _BLOCK_ROWS:
                 parts += 1
                 bounds[parts, 0], bounds[parts, 1] = row, used
-            used = max(used, highest[row] + 1)
+            used = max(used, ends[row])
         bounds[parts + 1, 0], bounds[parts + 1, 1], found[0] = rows, sources, parts + 1
 
 
 @helper
-def _begin_task(task: int, bounds: Array, grad_b: Array) -> tuple[int, int, int]:
-    """Clear the task's share of `grad_b`. Returns its first and last row and its column."""
-    part, vector = divmod(task, blocks(grad_b.shape[1], lanes(grad_b)))
-    column = vector * lanes(grad_b)
-    for row in range(bounds[part, 1], bounds[part + 1, 1]):
-        store(grad_b[row], column, filled(grad_b, 0))
-    return bounds[part, 0], bounds[part + 1, 0], column
+def _flush_strip(sums: Array, low: int, high: int, column: int, grad_b: Array) -> None:
+    for row in range(low, high):
+        store(grad_b[row], column, load_whole(sums[row - low], 0))
+        store(sums[row - low], 0, filled(sums, 0))
 
 
 def edge_max_backward(
     grad: Tensor, peak: Tensor, b: Tensor, ptr: Tensor, source: Tensor, terms: Tensor
 ) -> tuple[Tensor, Tensor]:
     grad_a, grad_b = empty(b, *peak.shape), empty(b, *b.shape)
-    bounds = _independent_parts(ptr, source, len(b))
+    bounds, longest = _independent_parts(ptr, source, len(b))
     terms = terms if len(terms) else b.new_zeros(3, b.size(1))
     arguments = grad, peak, b, ptr, source, terms, bounds, grad_a, grad_b
-    launch(_edge_max_backward, len(source) * b.size(1), *arguments)
+    launch(_edge_max_backward, len(source) * b.size(1), *arguments, buffers=_strips(b, 2, longest))
     return grad_a, grad_b
 
 
@@ -147,66 +258,41 @@ def _edge_max_backward(
     bounds: Array,
     grad_a: Array,
     grad_b: Array,
+    strip: Array,
+    sums: Array,
 ) -> None:
     """Finding the winner again gives back `a`, so neither had to be stored."""
-    for task in claim(counter, (len(bounds) - 1) * blocks(b.shape[1], lanes(b))):
-        first, last, column = _begin_task(task, bounds, grad_b)
-        rate = load(terms[2], column)
-        for row in range(first, last):
+    vectors = blocks(b.shape[1], lanes(b))
+    for task in claim(counter, (len(bounds) - 1) * vectors):
+        part, column = task // vectors, task % vectors * lanes(b)
+        low, high, rate = bounds[part, 1], bounds[part + 1, 1], load(terms[2], column)
+        _copy_strip(b, low, high, column, strip)
+        for row in range(bounds[part, 0], bounds[part + 1, 0]):
             neighbors = source[ptr[row] : ptr[row + 1]]
-            best = _neighbor_max(b, neighbors, column)
-            deviation = load(peak[row], column) - load(terms[0], column)
-            at_best = multiply_add(rate, deviation, load(terms[1], column))
             prize, summed = load(grad[row], column), filled(b, 0)
+            deviation = load(peak[row], column) - load(terms[0], column)
+            best = _neighbor_max(strip, neighbors, low, 0)
+            at_best = multiply_add(rate, deviation, load(terms[1], column))
             for edge in range(len(neighbors)):
-                other, target = load(b[neighbors[edge]], column), grad_b[neighbors[edge]]
+                place = np.uint64(neighbors[edge] - low)
+                other = load_whole(strip[place], 0)
                 wins, share = other == best, multiply_add(rate, other - best, at_best)
                 share, prize = where(wins, share + prize, share), where(wins, 0, prize)
                 summed = summed + share
-                store(target, column, load(target, column) + share)
+                store(sums[place], 0, load_whole(sums[place], 0) + share)
             store(grad_a[row], column, summed)
-
-
-def edge_activate(
-    a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
-) -> Tensor:
-    out = empty(a, len(a) if summed else len(source), a.size(1))
-    launch(_edge_activate, len(source) * a.size(1), a, b, ptr, source, slope, summed, out)
-    return out
-
-
-@kernel
-def _edge_activate(
-    counter: Array,
-    a: Array,
-    b: Array,
-    ptr: Array,
-    source: Array,
-    slope: float,
-    summed: bool,
-    out: Array,
-) -> None:
-    for task in claim(counter, blocks(len(a), _BLOCK_ROWS)):
-        for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(a))):
-            for column in range(0, a.shape[1], lanes(a)):
-                own, total = load(a[row], column), filled(a, 0)
-                for edge in range(ptr[row], ptr[row + 1]):
-                    z = own + load(b[source[edge]], column)
-                    if summed:
-                        total = total + leak(z, z, slope)
-                    else:
-                        store(out[edge], column, leak(z, z, slope))
-                if summed:
-                    store(out[row], column, total)
+        _flush_strip(sums, low, high, column, grad_b)
 
 
 def edge_activate_backward(
     grad: Tensor, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
 ) -> tuple[Tensor, Tensor]:
     grad_a, grad_b = empty(a, *a.shape), empty(b, *b.shape)
-    bounds = _independent_parts(ptr, source, len(b))
+    bounds, longest = _independent_parts(ptr, source, len(b))
     arguments = grad, a, b, ptr, source, slope, summed, bounds, grad_a, grad_b
-    launch(_edge_activate_backward, len(source) * a.size(1), *arguments)
+    launch(
+        _edge_activate_backward, len(source) * a.size(1), *arguments, buffers=_strips(b, 2, longest)
+    )
     return grad_a, grad_b
 
 
@@ -223,14 +309,21 @@ def _edge_activate_backward(
     bounds: Array,
     grad_a: Array,
     grad_b: Array,
+    strip: Array,
+    sums: Array,
 ) -> None:
-    for task in claim(counter, (len(bounds) - 1) * blocks(b.shape[1], lanes(b))):
-        first, last, column = _begin_task(task, bounds, grad_b)
-        for row in range(first, last):
+    vectors = blocks(b.shape[1], lanes(b))
+    for task in claim(counter, (len(bounds) - 1) * vectors):
+        part, column = task // vectors, task % vectors * lanes(b)
+        low, high = bounds[part, 1], bounds[part + 1, 1]
+        _copy_strip(b, low, high, column, strip)
+        for row in range(bounds[part, 0], bounds[part + 1, 0]):
             own, total = load(a[row], column), filled(a, 0)
             for edge in range(ptr[row], ptr[row + 1]):
-                z, target = own + load(b[source[edge]], column), grad_b[source[edge]]
+                place = np.uint64(source[edge] - low)
+                z = own + load_whole(strip[place], 0)
                 share = leak(z, load(grad[row if summed else edge], column), slope)
                 total = total + share
-                store(target, column, load(target, column) + share)
+                store(sums[place], 0, load_whole(sums[place], 0) + share)
             store(grad_a[row], column, total)
+        _flush_strip(sums, low, high, column, grad_b)

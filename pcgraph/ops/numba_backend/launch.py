@@ -24,13 +24,15 @@ from pcgraph.ops.numba_backend.simd import VECTOR_BYTES
 
 Array = np.ndarray
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-# Helpers never allocate, so they can do without the atomic reference counts on their arrays.
+# Without Numba's run-time, a view of an array costs no atomic reference count. The price is that
+# kernels cannot allocate: `launch` hands each thread its buffers.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 # Waking the other threads costs about as much as this many vector lanes of work.
 _WORK_A_THREAD = 100_000
-_CACHE_LINE = 64
+CACHE_LINE = 64
+_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _IMPORTING_PROCESS = os.getpid()
 
@@ -40,15 +42,20 @@ def thread_count(work: float) -> int:
     return max(1, min(torch.get_num_threads(), int(work // _WORK_A_THREAD)))
 
 
-def launch(function: Callable[..., None], work: float, *arguments: Any) -> None:
-    """Call `function(counter, *arguments)` on each thread. Tensors are passed as arrays."""
+def launch(
+    function: Callable[..., None],
+    work: float,
+    *arguments: Any,
+    buffers: Callable[[], tuple] = tuple,
+) -> None:
+    """Call `function(counter, *arguments, *buffers())` on each thread, with tensors as arrays."""
     counter = np.zeros(1, np.int64)
     arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
     errors: list[BaseException] = []
 
     def run(_: object = None) -> None:
         try:
-            function(counter, *arrays)
+            function(counter, *arrays, *buffers())
         except BaseException as error:  # ctypes would print it and carry on
             errors.append(error)
 
@@ -56,7 +63,7 @@ def launch(function: Callable[..., None], work: float, *arguments: Any) -> None:
     if not function.signatures:  # type: ignore[attr-defined]
         counter[0] = 1 << 62
         with event.install_listener("numba:compile", _CompileNotice()):
-            function(counter, *arrays)
+            function(counter, *arrays, *buffers())
         counter[0] = 0
 
     threads = thread_count(work)
@@ -93,25 +100,30 @@ def _announce_compilation() -> None:
 def empty(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor. Large ones come from NumPy, which asks Linux for huge pages:
     filling fresh memory is then six times as fast as with torch's allocator."""
-    size = math.prod(shape) * like.element_size()
-    if size < 1 << 22:
+    if math.prod(shape) * like.element_size() < 1 << 22:
         return like.new_empty(shape)
-    block = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % _CACHE_LINE
-    dtype = like.new_empty(0).numpy(force=True).dtype
-    return torch.from_numpy(block[start : start + size].view(dtype).reshape(shape))
+    return torch.from_numpy(_aligned(np.empty, like, shape))
+
+
+def scratch(like: Tensor, *shape: int) -> Array:
+    """Zeros for one thread's use."""
+    return _aligned(np.zeros, like, shape)
+
+
+def _aligned(allocate: Callable[..., Array], like: Tensor, shape: tuple[int, ...]) -> Array:
+    """So that no vector straddles cache lines."""
+    block = allocate(math.prod(shape) * like.element_size() + CACHE_LINE, np.uint8)
+    start = -block.__array_interface__["data"][0] % CACHE_LINE
+    return np.ndarray(shape, _DTYPES[like.dtype], block, start)
 
 
 def lane_count(like: Tensor) -> int:
     return VECTOR_BYTES // like.element_size()
 
 
-@kernel
-def scratch(like: Array, rows: int, columns: int) -> Array:
-    """Zeros for one thread's use, aligned so that no vector straddles cache lines."""
-    block = np.zeros(rows * columns + _CACHE_LINE, like.dtype)
-    start = -np.int64(block.ctypes.data) % _CACHE_LINE // block.itemsize
-    return block[start : start + rows * columns].reshape(rows, columns)
+def padded(count: int, like: Tensor) -> int:
+    """`count`, rounded up to whole vectors."""
+    return count + -count % lane_count(like)
 
 
 @helper

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops.numba_backend.launch import (
+    CACHE_LINE,
     Array,
     blocks,
     empty,
@@ -12,6 +13,7 @@ from pcgraph.ops.numba_backend.launch import (
     kernel,
     lane_count,
     launch,
+    padded,
     scratch,
     thread_count,
 )
@@ -99,7 +101,14 @@ def linear_backward(
     grad_x = empty(x, len(x) if input_grad else 0, x.size(1))
     grad_weight, grad_bias = x.new_zeros(parts, *weight.shape), x.new_zeros(parts, len(weight))
     arguments = grad, x, _panels(weight), z, terms, grad_x, grad_weight, grad_bias
-    launch(_linear_backward, work, *arguments)
+
+    def buffers() -> tuple:
+        # The block is also read by columns. An odd number of cache lines a row spreads a column
+        # over all of the cache's sets.
+        block = scratch(x, _BACKWARD_ROWS, padded(len(weight), x) + CACHE_LINE // x.element_size())
+        return block, scratch(x, _BACKWARD_ROWS, lane_count(x)), scratch(x, 1, x.size(1))
+
+    launch(_linear_backward, work, *arguments, buffers=buffers)
     return grad_x, grad_weight.sum(0), grad_bias.sum(0)
 
 
@@ -114,12 +123,11 @@ def _linear_backward(
     grad_x: Array,
     grad_weight: Array,
     grad_bias: Array,
+    corrected: Array,
+    x_panel: Array,
+    zeros: Array,
 ) -> None:
     width, parts, channels = lanes(x), len(grad_weight), grad.shape[1]
-    # The block is also read by columns. An odd number of cache lines a row spreads a column
-    # over all of the cache's sets.
-    padded = scratch(x, _BACKWARD_ROWS, blocks(channels, width) * width + 64 // x.itemsize)
-    x_panel, zeros = scratch(x, _BACKWARD_ROWS, width), scratch(x, 1, x.shape[1])
     for part in claim(counter, parts):
         end = len(x) * (part + 1) // parts
         for first in range(len(x) * part // parts, end, _BACKWARD_ROWS):
@@ -131,9 +139,9 @@ def _linear_backward(
                         deviation = load(z[first + row], column) - load(terms[0], column)
                         value = value + load(terms[1], column)
                         value = multiply_add(deviation, load(terms[2], column), value)
-                    store(padded[row], column, value)
+                    store(corrected[row], column, value)
                     store(grad_bias[part], column, load(grad_bias[part], column) + value)
-            block = padded[:count, :channels]
+            block = corrected[:count, :channels]
             for panel in range(len(panels)):
                 column = panel * width
                 if len(grad_x):
@@ -155,17 +163,32 @@ def linear_max(x: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
     peak = empty(x, len(ptr) - 1, len(weight))
     winner = torch.empty(peak.shape, dtype=torch.int64)
     work = len(x) * weight.numel() / _PRODUCT_RATE
-    launch(_linear_max, work, x, _panels(weight.T), ptr, peak, winner)
+    launch(
+        _linear_max,
+        work,
+        x,
+        _panels(weight.T),
+        ptr,
+        peak,
+        winner,
+        buffers=lambda: tuple(scratch(x, rows, lane_count(x)) for rows in (_BLOCK_ROWS, 1, 2)),
+    )
     return peak, winner
 
 
 @kernel
 def _linear_max(
-    counter: Array, x: Array, panels: Array, ptr: Array, peak: Array, winner: Array
+    counter: Array,
+    x: Array,
+    panels: Array,
+    ptr: Array,
+    peak: Array,
+    winner: Array,
+    block: Array,
+    zeros: Array,
+    place: Array,
 ) -> None:
     width = lanes(x)
-    block, zeros = scratch(x, _BLOCK_ROWS, width), scratch(x, 1, width)
-    place = scratch(x, 2, width)
     for task in claim(counter, len(peak) * len(panels)):
         cloud, panel = divmod(task, len(panels))
         start, end = ptr[cloud], ptr[cloud + 1]

@@ -4,7 +4,15 @@ import numpy as np
 from torch import Tensor
 
 from pcgraph.ops.clouds import require_finite
-from pcgraph.ops.numba_backend.launch import Array, blocks, kernel, launch, scratch
+from pcgraph.ops.numba_backend.launch import (
+    Array,
+    blocks,
+    kernel,
+    lane_count,
+    launch,
+    padded,
+    scratch,
+)
 from pcgraph.ops.numba_backend.scan import lay_out
 from pcgraph.ops.numba_backend.selection import squared_distances
 from pcgraph.ops.numba_backend.simd import (
@@ -25,20 +33,31 @@ def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, coun
     require_finite(x)
     chosen = ptr.new_empty(count)
     work = float(ptr.diff() @ out_ptr.diff())
-    launch(_farthest_points, work, x, ptr, out_ptr, first, chosen)
+    size, width = padded(int(ptr.diff().max()), x), lane_count(x)
+
+    def buffers() -> tuple:
+        return scratch(x, size // width * x.size(1), width), scratch(x, size), scratch(x, x.size(1))
+
+    launch(_farthest_points, work, x, ptr, out_ptr, first, chosen, buffers=buffers)
     return chosen
 
 
 @kernel
 def _farthest_points(
-    counter: Array, x: Array, ptr: Array, out_ptr: Array, first: Array, chosen: Array
+    counter: Array,
+    x: Array,
+    ptr: Array,
+    out_ptr: Array,
+    first: Array,
+    chosen: Array,
+    panels: Array,
+    gaps: Array,
+    origin: Array,
 ) -> None:
     width, channels = lanes(x), x.shape[1]
-    origin = scratch(x, 1, channels)[0]
     for cloud in claim(counter, len(first)):
         points = x[ptr[cloud] : ptr[cloud + 1]]
         size = blocks(len(points), width) * width
-        panels, gaps = scratch(x, size // width * channels, width), scratch(x, 1, size)[0]
         lay_out(points, origin, panels, 0.0)
         for point in range(size):
             gaps[point] = np.inf if point < len(points) else -1

@@ -1,12 +1,25 @@
 """Exact neighbour search over all pairs of a cloud, a block of queries at a time."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcgraph.ops.numba_backend.launch import Array, blocks, helper, kernel, launch, scratch
+from pcgraph.ops.numba_backend.launch import (
+    CACHE_LINE,
+    Array,
+    blocks,
+    helper,
+    kernel,
+    lane_count,
+    launch,
+    padded,
+    scratch,
+)
 from pcgraph.ops.numba_backend.product import TILE_ROWS, multiply
 from pcgraph.ops.numba_backend.selection import (
+    Workspace,
     keep_lowest,
     kth_bound,
     positions_within,
@@ -32,7 +45,25 @@ def scan(x: Tensor, y: Tensor, spans: Array, limit: float, self_first: bool, tab
     tasks[:, 3] = np.minimum(tasks[:, 3], tasks[:, 2] + step)
     work = float(queries @ (points + 1000)) * (1 + x.size(1) / 16)
     epsilon = torch.finfo(x.dtype).eps
-    launch(_scan, work, x, y, tasks, int(points.max()), limit, self_first, epsilon, table)
+    channels, capacity, width = x.size(1), padded(int(points.max()), x), lane_count(x)
+
+    def buffers() -> tuple:
+        # The extra cache line keeps a tile's rows out of each other's cache sets.
+        rows = 1 if channels <= _DIRECT_CHANNELS else _BLOCK_ROWS
+        scores = scratch(x, rows, capacity + CACHE_LINE // x.element_size())
+        cloud = (
+            scratch(x, capacity // width * channels, width),
+            scratch(x, channels),
+            scratch(x, 1, capacity),
+        )
+        return (
+            *cloud,
+            scratch(x, _BLOCK_ROWS, channels),
+            scores,
+            workspace(x, table.size(1), capacity),
+        )
+
+    launch(_scan, work, x, y, tasks, limit, self_first, epsilon, table, buffers=buffers)
 
 
 @helper
@@ -71,22 +102,21 @@ def _scan(
     x: Array,
     y: Array,
     tasks: Array,
-    most_points: int,
     limit: float,
     self_first: bool,
     epsilon: float,
     table: Array,
+    panels: Array,
+    centre: Array,
+    norms: Array,
+    left: Array,
+    scores: Array,
+    fields: Any,
 ) -> None:
     """The k nearest, or with a finite `limit` on the squared distance, the first k within it."""
     width, channels, k = lanes(x), x.shape[1], table.shape[1]
     direct, by_radius = channels <= _DIRECT_CHANNELS, limit < np.inf
-    capacity = blocks(most_points, width) * width
-    panels = scratch(x, capacity // width * channels, width)
-    centre, norms = scratch(x, 1, channels)[0], scratch(x, 1, capacity)
-    # The extra cache line keeps a tile's rows out of each other's cache sets.
-    scores = scratch(x, 1 if direct else _BLOCK_ROWS, capacity + 64 // x.itemsize)
-    left, space = scratch(x, _BLOCK_ROWS, channels), workspace(x, k, capacity)
-    ceiling, laid_out = np.finfo(x.dtype).max, -1
+    space, ceiling, laid_out = Workspace(*fields), np.finfo(x.dtype).max, -1
 
     for task in claim(counter, len(tasks)):
         start, last_query = tasks[task, 0], tasks[task, 3]

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from pcgraph.ops.numba_backend.launch import Array, blocks, helper, kernel, scratch
+from pcgraph.ops.numba_backend.launch import Array, blocks, helper, lane_count, padded, scratch
 from pcgraph.ops.numba_backend.simd import (
     Vector,
     bits,
@@ -30,13 +31,12 @@ class Workspace(NamedTuple):
     kept_keys: Array
 
 
-@kernel
-def workspace(like: Array, k: int, points: int) -> Workspace:
-    width = lanes(like)
+def workspace(like: Tensor, k: int, points: int) -> tuple[Array, ...]:
+    """A `Workspace`'s fields, for finding k of this many points."""
+    room = padded(points, like) + 2 * lane_count(like)
     # With twice k groups, about 1.4 k scores pass the bound.
-    minima = scratch(like, 1, blocks(2 * k, width) * width)[0]
-    keys = scratch(like, 1, points + 2 * width)[0]
-    return Workspace(minima, np.empty(len(keys), np.int64), keys, np.empty(k, like.dtype))
+    minima = scratch(like, padded(2 * k, like))
+    return minima, np.empty(room, np.int64), scratch(like, room), scratch(like, k)
 
 
 @helper

@@ -4,6 +4,8 @@ A leaf is one vector of points. Node `n` has children `2n + 1` and `2n + 2`, and
 in half along its box's longest side.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ from pcgraph.ops.numba_backend.launch import (
 )
 from pcgraph.ops.numba_backend.scan import lay_out
 from pcgraph.ops.numba_backend.selection import (
+    Workspace,
     keep_lowest,
     kth_bound,
     positions_within,
@@ -44,12 +47,34 @@ def search_tree(
     ranges = np.zeros((len(boxes), 2), np.int64)  # of leaves
     ranges[0, 1] = leaves
     for level in range(depth + 1):
-        launch(_split_level, 10 * len(points), level, points, ids, ranges, boxes, panels)
+        launch(
+            _split_level,
+            10 * len(points),
+            level,
+            points,
+            ids,
+            ranges,
+            boxes,
+            panels,
+            x.new_zeros(x.size(1)),
+        )
 
     # In the tree's order, one query after another reads the same leaves.
     queries = ids if self_first else np.arange(first_query, last_query)
     tree = panels, ids, ranges, boxes
-    launch(_query, 2000 * len(queries), *tree, y, queries, limit, self_first, table)
+
+    def buffers() -> tuple:
+        stack = np.empty(depth + 2, np.int64), np.empty(depth + 2, np.float64)
+        return (
+            scratch(x, leaves * lane_count(x)),
+            np.empty(leaves, np.int64),
+            *stack,
+            workspace(x, table.size(1), len(points)),
+        )
+
+    launch(
+        _query, 2000 * len(queries), *tree, y, queries, limit, self_first, table, buffers=buffers
+    )
 
 
 @kernel
@@ -61,9 +86,9 @@ def _split_level(
     ranges: Array,
     boxes: Array,
     panels: Array,
+    origin: Array,
 ) -> None:
     width, channels = lanes(points), points.shape[1]
-    origin = scratch(points, 1, channels)[0]
     for task in claim(counter, 1 << level):
         node = (1 << level) - 1 + task
         first, last = ranges[node, 0], ranges[node, 1]
@@ -131,12 +156,15 @@ def _query(
     limit: float,
     self_first: bool,
     table: Array,
+    scores: Array,
+    visited: Array,
+    waiting: Array,
+    gaps: Array,
+    fields: Any,
 ) -> None:
+    """`waiting` and `gaps` are a stack of nodes and their boxes' distances."""
     width, channels, k = lanes(y), y.shape[1], table.shape[1]
-    leaves, by_radius = ranges[0, 1], limit < np.inf
-    scores, space = scratch(y, 1, leaves * width)[0], workspace(y, k, leaves * width)
-    visited, ceiling = np.empty(leaves, np.int64), np.finfo(y.dtype).max
-    waiting, gaps = np.empty(64, np.int64), np.empty(64, np.float64)  # a stack of nodes
+    space, ceiling, by_radius = Workspace(*fields), np.finfo(y.dtype).max, limit < np.inf
 
     for task in claim(counter, blocks(len(queries), _QUERIES_A_TASK)):
         for row in queries[task * _QUERIES_A_TASK : (task + 1) * _QUERIES_A_TASK]:
