@@ -1,5 +1,6 @@
 """Saving Matplotlib figures."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -8,7 +9,13 @@ from matplotlib.figure import Figure
 from pcgraph import files
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    with files.replacing(path) as file, warnings.catch_warnings():
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a class name in another script
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
+        figure.savefig(buffer, format=kind, dpi=110)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    files.write(path, figure_bytes(figure, path.suffix[1:].lower()))

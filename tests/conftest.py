@@ -1,11 +1,20 @@
 import os
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
-HAS_CLUSTER = find_spec("torch_cluster") is not None
+HAS_CLUSTER, HAS_TRITON = (find_spec(name) is not None for name in ("torch_cluster", "triton"))
+
+# Each back end with its own reductions, and the device that it is tested on.
+BACKENDS = ["numba-cpu", "torch-cpu"]
+if torch.cuda.is_available():
+    BACKENDS += ["torch-cuda", *["triton-cuda"] * HAS_TRITON]
+elif HAS_TRITON:
+    os.environ["TRITON_INTERPRET"] = "1"
+    BACKENDS.append("triton-cpu")
 
 
 @pytest.fixture(autouse=True)
@@ -13,15 +22,25 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["numba", "torch"])
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["PCGRAPH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def on_its_device(choice):
+    name, device = choice.split("-")
+    with torch.device(device) if device == "cuda" else nullcontext():
+        yield name
+
+
+@pytest.fixture(params=BACKENDS)
 def backend(request):
-    """Each back end that has its own reductions."""
-    return request.param
+    yield from on_its_device(request.param)
 
 
-@pytest.fixture(params=["numba", "torch", *["torch_cluster"] * HAS_CLUSTER])
+@pytest.fixture(params=[*BACKENDS, *["torch_cluster-cpu"] * HAS_CLUSTER])
 def search_backend(request):
-    return request.param
+    yield from on_its_device(request.param)
 
 
 @pytest.fixture(scope="session")

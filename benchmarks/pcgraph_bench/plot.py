@@ -4,6 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from pcgraph.figures import save_figure
 from pcgraph_bench.measure import Result
 
 
@@ -24,4 +25,4 @@ def plot_results(results: list[Result], title: str, path: Path) -> None:
     axes.set_xlabel("points a second (calls, where a case counts no points)")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=4)
-    figure.savefig(path, dpi=130)
+    save_figure(figure, path)

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from pcgraph.errors import InputError
+from pcgraph_cli import study
 from pcgraph_cli.bench import bench
 from pcgraph_cli.evaluate import evaluate
 from pcgraph_cli.export import export
@@ -28,6 +29,7 @@ app.command()(predict)
 app.command()(show)
 app.command()(export)
 app.command()(bench)
+app.add_typer(study.app, name="study")
 
 
 def run(arguments: list[str]) -> int:

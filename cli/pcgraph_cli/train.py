@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from pcgraph.errors import InputError
+from pcgraph.training.allocator import keep_freed_pages
 from pcgraph.training.settings import Settings, read_toml
 from pcgraph_cli import terminal
-from pcgraph_cli.allocator import keep_freed_pages
 from pcgraph_cli.evaluate import headline
 from pcgraph_cli.options import given, takes_settings
 from pcgraph_cli.progress import leads, shown

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pcgraph.datasets.finding import NAMED, find_source
+from pcgraph.datasets.finding import find_source
 from pcgraph.datasets.packed import CloudDataset, identical_shapes
 from pcgraph.datasets.source import Request
 from pcgraph.transforms import Preparation
 
-__all__ = ["NAMED", "CloudDataset", "find_source", "identical_shapes", "load"]
+__all__ = ["CloudDataset", "find_source", "identical_shapes", "load"]
 
 
 def load(

@@ -11,9 +11,8 @@ from pcgraph.datasets.shapes import ShapesSource
 from pcgraph.datasets.source import Request, Source, Splits
 from pcgraph.errors import InputError
 from pcgraph.io.formats import is_hidden
+from pcgraph.names import NAMED_DATA
 from pcgraph.progress import SILENT, Progress
-
-NAMED = ("shapes", *DOWNLOADS)
 
 
 class _Downloaded(Source):
@@ -29,13 +28,13 @@ class _Downloaded(Source):
 
 
 def find_source(data: str | Path, progress: Progress = SILENT) -> Source:
-    """`data` is one of `NAMED`, a folder, an archive or one of ScanObjectNN's training files."""
-    if isinstance(data, str) and data in NAMED:
+    """`data` is one of `NAMED_DATA`, a folder, an archive or one of ScanObjectNN's training files."""
+    if isinstance(data, str) and data in NAMED_DATA:
         return ShapesSource() if data == "shapes" else _Downloaded(data)
     path = given = Path(data).expanduser()
     if not path.exists():
         raise InputError(
-            f"There is no {path}. Expected a folder, an archive, or {', '.join(NAMED)}."
+            f"There is no {path}. Expected a folder, an archive, or {', '.join(NAMED_DATA)}."
         )
     if path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES):
         path = unpack(path, progress)

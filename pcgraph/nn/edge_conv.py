@@ -230,7 +230,7 @@ class DynamicEdgeConv(_EdgeConvBase):
             out = self.propagate(graph.edge_index(), x=(source, target))
         else:
             out = self._convolve(stages, source, target, graph)
-        if source.is_cpu and not (self.backend == "torch" and torch.compiler.is_compiling()):
+        if source.is_cpu and (self.backend in (None, "numba") or not torch.compiler.is_compiling()):
             return out
         # This search could not stop to refuse NaN or infinity, which would spoil the graph unseen.
         return out + (source.detach().abs().amax() * 0).to(out.dtype) if has_edges else out

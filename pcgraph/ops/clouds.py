@@ -49,7 +49,9 @@ class Clouds:
         """`count` clouds of `size` points each."""
         steps = torch.arange(count + 1, device=device)
         batch = steps[:-1, None].expand(count, size).reshape(-1)
-        return Clouds(batch, steps * size, torch.arange(count + 1) * size, size, size, True)
+        return Clouds(
+            batch, steps * size, torch.arange(count + 1, device="cpu") * size, size, size, True
+        )
 
     @staticmethod
     def from_sizes(sizes: Tensor | Sequence[int], device: torch.device | str = "cpu") -> Clouds:
@@ -102,7 +104,9 @@ class Clouds:
         """With empty clouds at the end, so that there are at least as many as in `other`."""
         if not torch.compiler.is_compiling() and self.count >= other.count:
             return self
-        steps = torch.arange(torch.sym_max(self.count, other.count) + 1).clamp(max=self.count)
+        steps = torch.arange(torch.sym_max(self.count, other.count) + 1, device="cpu").clamp(
+            max=self.count
+        )
         ptr, host_ptr = self.ptr[steps.to(self.ptr.device)], self.host_ptr[steps]
         return Clouds(self.batch, ptr, host_ptr, 0, self.largest, False)
 

@@ -1,6 +1,7 @@
 """The kernels as `torch.library` operators, each with its shapes and its gradient.
 
-A kernel back end is a module with a function for each operator. All take the back end's name
+A kernel back end is a module with a function for each operator that it is asked
+for. All take the back end's name
 first. Where a kernel takes moments it returns them by parts, as `moments.merge` reads them.
 """
 

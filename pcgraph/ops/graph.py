@@ -47,7 +47,7 @@ class Graph:
     @staticmethod
     def from_edges(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph:
         """From edges in any order, which is kept among those of one target."""
-        can_look = target.is_cpu and not torch.compiler.is_compiling()
+        can_look = not (target.is_cuda or target.is_meta or torch.compiler.is_compiling())
         source, target = _in_range(source, sources, can_look), _in_range(target, targets, can_look)
         if not can_look or (target[1:] < target[:-1]).any():
             target, order = target.sort(stable=True)

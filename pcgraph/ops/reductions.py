@@ -41,7 +41,7 @@ def linear(
 
 
 def row_moments(x: Tensor, backend: str) -> Moments:
-    if backend == "torch":
+    if backend != "numba":
         return rows.moments_of(x)
     mean, covariance = custom_ops.covariance(backend, x)
     return Moments(mean, covariance.diagonal())
@@ -55,6 +55,10 @@ def linear_max(
     if backend == "torch":
         z, found = rows.linear(x, weight, None, moments)
         return rows.run_max(z, runs), found
+    if backend == "triton":  # a GPU's own product is too good to give up
+        z, found = linear(x, weight, None, moments, backend)
+        ones = rows.widened(z.new_ones(z.size(1)))
+        return pool(z, ones, 0 * ones, 1.0, runs, False, backend)[0], found
     peak = custom_ops.linear_max(backend, x, weight, runs.ptr)[0]
     if not moments:
         return peak, None

@@ -8,12 +8,14 @@ from torch import Tensor
 from pcgraph.errors import InputError
 from pcgraph.ops import custom_ops
 from pcgraph.ops.backends import choose
-from pcgraph.ops.clouds import Clouds
+from pcgraph.ops.clouds import Clouds, require_finite
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.torch_backend import neighbors
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
 _FIRST_RADIUS_WIDTH = 128
+# More keys than this would not fit in registers. It is k = 128 and the point itself.
+_MOST_TRITON_K = 129
 
 Queries = tuple[Tensor, Clouds]
 
@@ -40,6 +42,8 @@ def nearest(
     own = int(queries is None and not loop)
     if queries is not None:
         clouds = clouds.padded_to(queries[1])
+    if torch.compiler.is_compiling() and clouds.equal and queries is None and loop:
+        return Graph.from_full_table(table, x.size(0))
     if 0 < table.size(1) <= clouds.smallest - own:
         return Graph.from_full_table(table, x.size(0))
     if torch.compiler.is_compiling():
@@ -85,13 +89,14 @@ def farthest_points(
     """
     if x.size(0) == 0:
         return clouds.ptr.new_empty(0)
+    x = _real(x)
+    if x.is_cpu and backend not in (None, "numba") and not torch.compiler.is_compiling():
+        require_finite(x)
     out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
     total = out_ptr[-1].item()
     torch._check(total >= 0)
     out_ptr = out_ptr.to(x.device, non_blocking=True)
-    return custom_ops.farthest_points(
-        choose(backend, x), _real(x), clouds.ptr, out_ptr, first, total
-    )
+    return custom_ops.farthest_points(choose(backend, x), x, clouds.ptr, out_ptr, first, total)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -141,6 +146,13 @@ def _table(
         if len(x) == 0 or len(y) == 0:
             return clouds.ptr.new_empty(len(y), 0)
         k = min(k, clouds.largest)
+    elif clouds.equal:
+        k = torch.sym_min(k, clouds.largest)
+    if backend == "triton" and (k > _MOST_TRITON_K or x.dtype == torch.float64):
+        backend = "torch"
+    # Numba checks for itself, and on another device this would wait for it.
+    if x.is_cpu and backend != "numba" and not torch.compiler.is_compiling():
+        require_finite(*((x,) if self_first else (x, y)))
     if backend == "torch":
         with torch.autocast(x.device.type, enabled=False):
             table = neighbors.search(x, y, clouds, asking, k, limit, self_first)

@@ -3,18 +3,11 @@
 import math
 
 import torch
+import torch_cluster
 from torch import Tensor
 
 from pcgraph.errors import InputError
 from pcgraph.ops.clouds import require_finite
-
-try:
-    import torch_cluster
-except ImportError as error:
-    raise InputError(
-        "The torch_cluster back end needs torch-cluster: "
-        "pip install --no-build-isolation torch-cluster (or conda-forge's pytorch_cluster)."
-    ) from error
 
 
 def search(

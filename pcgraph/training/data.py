@@ -26,6 +26,12 @@ def load_splits(settings: Settings, progress: Progress, **options: Any) -> Split
     return datasets.find_source(settings.data).load(request)
 
 
+def data_key(settings: Settings) -> tuple[Any, ...]:
+    """Equal for settings that load the same clouds."""
+    chosen = settings.data, settings.classes, settings.up, settings.skip_bad
+    return *chosen, settings.sampling, build_preparation(settings)
+
+
 def fingerprint(splits: Splits) -> str:
     parts = {"train": splits.train, "test": splits.test}
     tensors = {

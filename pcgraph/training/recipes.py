@@ -8,6 +8,7 @@ from typing import Any
 from pcgraph import datasets
 from pcgraph.errors import InputError
 from pcgraph.models import MODELS
+from pcgraph.names import NAMED_DATA
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.build import build_model
 from pcgraph.training.run_folder import Run
@@ -56,7 +57,7 @@ def resolve(settings: Settings, progress: Progress = SILENT) -> Settings:
         defaults["lr"] /= 10  # the full rate would wash out what was learnt
     if settings.data == "shapes":
         defaults |= {"points": 256, "epochs": 12}
-    if settings.data not in datasets.NAMED:
+    if settings.data not in NAMED_DATA:
         given["data"] = str(Path(settings.data).expanduser().resolve())
     if datasets.find_source(given.get("data", settings.data), progress).any_heading:
         defaults["augment"] = tuple(dict.fromkeys([*defaults["augment"], "rotate"]))

@@ -19,7 +19,7 @@ def search(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, limit: float, self_first: bool
 ) -> Tensor:
     x, y = x.contiguous(), y.contiguous()
-    require_finite(*((x,) if self_first else (x, y)))
+    require_finite(*((x,) if self_first else (x, y)))  # the kernels would index by NaN
     table = empty(ptr_x, len(y), k)
     spans = torch.stack([ptr_x[:-1], ptr_x[1:], ptr_y[:-1], ptr_y[1:]], 1).numpy()
     points, queries = spans[:, 1] - spans[:, 0], spans[:, 3] - spans[:, 2]

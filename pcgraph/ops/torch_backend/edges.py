@@ -15,6 +15,12 @@ from pcgraph.ops.moments import Moments
 from pcgraph.ops.torch_backend.blockwise import blockwise_sum
 from pcgraph.ops.torch_backend.rows import leaky, moments_of, run_max, run_sum, widened
 
+_MPS_HAS_BAGS = torch.__version__ >= "2.10"
+
+
+def _plain_form(a: Tensor) -> bool:
+    return torch.compiler.is_compiling() or (a.is_mps and not _MPS_HAS_BAGS)
+
 
 def edge_values(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     others, width = b.index_select(0, graph.source), graph.runs.width
@@ -24,7 +30,7 @@ def edge_values(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 
 
 def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    if torch.compiler.is_compiling():
+    if _plain_form(a):
         return graph.runs.zero_where_empty(a + run_max(b.index_select(0, graph.source), graph.runs))
     # Gathering the winners, unlike the bag's own gradient, can be differentiated twice.
     starts, values = graph.runs.ptr[:-1], b.detach().contiguous()
@@ -37,7 +43,7 @@ def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 
 
 def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
-    if torch.compiler.is_compiling():
+    if _plain_form(a):
         return run_sum(leaky(edge_values(a, b, graph), slope), graph.runs)
     if slope == 1:
         return graph.runs.sizes[:, None] * a + _NeighborSum.apply(b, graph)
@@ -45,7 +51,7 @@ def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph) -> Moments:
-    if torch.compiler.is_compiling():
+    if _plain_form(a):
         return moments_of(edge_values(a, b, graph))
     edges, degree = graph.runs.rows, graph.runs.sizes[:, None]
     uses = degree.new_zeros(len(b)).index_add(0, graph.source, torch.ones_like(graph.source))[

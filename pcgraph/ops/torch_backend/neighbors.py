@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from pcgraph.ops.clouds import Clouds, require_finite
+from pcgraph.ops.clouds import Clouds
 
 _DIRECT_CHANNELS = 4
 
@@ -15,8 +15,6 @@ def search(
     x: Tensor, y: Tensor, of_x: Clouds, of_y: Clouds, k: int, limit: float, self_first: bool
 ) -> Tensor:
     traced = torch.compiler.is_compiling()
-    if x.is_cpu and not traced:
-        require_finite(x, y)
     places = torch.arange(y.size(0), device=y.device) - of_y.ptr[of_y.batch]  # within the cloud
 
     def search_block(first: int, last: int, points: int, queries: int, skip: int) -> Tensor:
@@ -104,7 +102,7 @@ def _lowest_by_product(
 ) -> tuple[Tensor, Tensor]:
     """Rows that rounding may have changed are redone. That takes a read from the device, so CUDA
     and traced code use float64 instead."""
-    recheck = not points.is_cuda and not torch.compiler.is_compiling()
+    recheck = (points.is_cpu or points.is_mps) and not torch.compiler.is_compiling()
     p, q = (points, queries) if recheck else (points.double(), queries.double())
     inside = real[:, :, None]
     centre = torch.where(inside, p, 0).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(

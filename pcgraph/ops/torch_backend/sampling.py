@@ -3,12 +3,8 @@
 import torch
 from torch import Tensor
 
-from pcgraph.ops.clouds import require_finite
-
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
-    if x.is_cpu:
-        require_finite(x)
     ids = ptr[:-1, None] + torch.arange(int(ptr.diff().max()), device=x.device)
     points = x[ids.clamp(max=len(x) - 1)]
     gaps = torch.where(ids < ptr[1:, None], torch.inf, -1).to(x.dtype)

@@ -1,4 +1,4 @@
-"""Tune malloc for commands that train. A library must not do this to its host process."""
+"""Tune malloc in processes that are pcgraph's own. A user's process is left as it is."""
 
 import ctypes
 import platform

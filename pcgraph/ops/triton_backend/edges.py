@@ -1,0 +1,258 @@
+"""Reductions of `a[i] + b[j]` over each point's neighbours `j`, with no tensor of edges.
+
+A neighbour's gradient is gathered over the reversed graph, not scattered with atomics.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pcgraph.ops.runs import Runs
+from pcgraph.ops.triton_backend.tiles import (
+    CHANNELS,
+    ROWS,
+    Block,
+    launch,
+    leak,
+    load_row,
+    load_tile,
+    own_rows,
+    raised,
+    store_moments,
+    store_tile,
+    sums_like,
+    tile_grid,
+)
+
+
+@triton.jit
+def _own_runs(ptr: Block, count: Block) -> Block:
+    """This program's points, which of them exist, and each one's first edge and degree."""
+    rows = own_rows()
+    live = rows < count
+    start = tl.load(ptr + rows, mask=live, other=0)
+    return rows, live, start, (tl.load(ptr + rows + 1, mask=live, other=0) - start).to(tl.int32)
+
+
+@triton.jit
+def _across(matrix: Block, ends: Block, edges: Block, present: Block, channels: Block) -> Block:
+    """The rows at the far ends of some edges."""
+    return load_tile(matrix, tl.load(ends + edges, mask=present, other=0), present, channels)
+
+
+def _reversed(source: Tensor, sources: int) -> tuple[Tensor, Tensor]:
+    """Where each source's edges begin once they are sorted by source, and their old numbers."""
+    ordered, edges = source.int().sort(stable=True)  # half the radix passes of int64
+    points = torch.arange(sources + 1, device=source.device, dtype=torch.int32)
+    return torch.searchsorted(ordered, points), edges
+
+
+def edge_max(
+    a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, moments: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    grid = tile_grid(*a.shape)
+    peak, counts, parts = (
+        sums_like(a, *a.shape),
+        sums_like(a, grid[0]),
+        sums_like(a, grid[0], 2, a.size(1)),
+    )
+    launch(_edge_max, grid, a, b, ptr, source, peak, counts, parts, *a.shape, MOMENTS=moments)
+    return peak, counts, parts
+
+
+@triton.jit(do_not_specialize=["count"])
+def _edge_max(
+    a: Block,
+    b: Block,
+    ptr: Block,
+    source: Block,
+    peak: Block,
+    counts: Block,
+    parts: Block,
+    count: Block,
+    channels: Block,
+    MOMENTS: tl.constexpr,
+) -> None:
+    rows, live, start, degree = _own_runs(ptr, count)
+    # Deviations are from each point's first neighbour: raw squares would cancel far from zero.
+    pivot = _across(b, source, start, degree > 0, channels)
+    best, summed, squares = pivot, tl.zeros_like(pivot), tl.zeros_like(pivot)
+    for step in range(1, tl.max(degree, 0)):
+        present = degree > step
+        other = _across(b, source, start + step, present, channels)
+        best = raised(best, other, present)
+        if MOMENTS:
+            deviation = tl.where(present[:, None], other - pivot, 0)
+            summed += deviation
+            squares += deviation * deviation
+    own = load_tile(a, rows, degree > 0, channels)
+    store_tile(peak, rows, live, channels, own + best)
+    if MOMENTS:
+        drift = summed / tl.maximum(degree, 1).to(summed.dtype)[:, None]
+        store_moments(
+            counts, parts, channels, degree, own + pivot + drift, squares - summed * drift
+        )
+
+
+def edge_max_backward(
+    grad: Tensor, peak: Tensor, b: Tensor, ptr: Tensor, source: Tensor, terms: Tensor
+) -> tuple[Tensor, Tensor]:
+    grad, b = grad.contiguous(), b.contiguous()
+    grad_a, grad_b = b.new_empty(peak.shape), b.new_empty(b.shape)
+    base, winner = torch.empty_like(peak), torch.empty_like(peak, dtype=torch.int32)
+    terms = terms if len(terms) else peak.new_zeros(3, b.size(1))
+    arguments = grad, peak, b, ptr, source, terms, grad_a, base, winner
+    launch(_max_to_targets, tile_grid(*peak.shape), *arguments, *peak.shape)
+    back_ptr, edges = _reversed(source, len(b))
+    target = Runs(ptr, len(source)).index[edges]
+    arguments = grad, base, winner, b, back_ptr, target, edges - ptr[target], terms, grad_b
+    launch(_max_to_sources, tile_grid(*b.shape), *arguments, *b.shape)
+    return grad_a, grad_b
+
+
+@triton.jit(do_not_specialize=["count"])
+def _max_to_targets(
+    grad: Block,
+    peak: Block,
+    b: Block,
+    ptr: Block,
+    source: Block,
+    terms: Block,
+    grad_a: Block,
+    base: Block,
+    winner: Block,
+    count: Block,
+    channels: Block,
+) -> None:
+    """Also leaves each point's winning slot, and `base`, such that an edge's gradient through the
+    moments is `base[i] + r b[j]`."""
+    rows, live, start, degree = _own_runs(ptr, count)
+    best = _across(b, source, start, degree > 0, channels)
+    summed, slot = best, tl.zeros([ROWS, CHANNELS], tl.int32)
+    for step in range(1, tl.max(degree, 0)):
+        present = degree > step
+        other = _across(b, source, start + step, present, channels)
+        slot = tl.where(present[:, None] & (other > best), step, slot)
+        best = raised(best, other, present)
+        summed += other
+    rate = load_row(terms, 2, channels)
+    own = load_tile(peak, rows, live, channels) - best
+    common = load_row(terms, 1, channels) + rate * (own - load_row(terms, 0, channels))
+    dense = degree.to(common.dtype)[:, None] * common + rate * summed
+    store_tile(grad_a, rows, live, channels, load_tile(grad, rows, degree > 0, channels) + dense)
+    store_tile(base, rows, live, channels, common)
+    store_tile(winner, rows, live, channels, slot)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _max_to_sources(
+    grad: Block,
+    base: Block,
+    winner: Block,
+    b: Block,
+    ptr: Block,
+    target: Block,
+    slots: Block,
+    terms: Block,
+    grad_b: Block,
+    count: Block,
+    channels: Block,
+) -> None:
+    rows, live, start, degree = _own_runs(ptr, count)
+    own = load_tile(b, rows, degree > 0, channels) * load_row(terms, 2, channels)
+    total = degree.to(own.dtype)[:, None] * own
+    for step in range(0, tl.max(degree, 0)):
+        present = degree > step
+        heard_by = tl.load(target + start + step, mask=present, other=0)
+        slot = tl.load(slots + start + step, mask=present, other=0).to(tl.int32)
+        wins = load_tile(winner, heard_by, present, channels) == slot[:, None]
+        total += tl.where(wins, load_tile(grad, heard_by, present, channels), 0)
+        total += load_tile(base, heard_by, present, channels)
+    store_tile(grad_b, rows, live, channels, total)
+
+
+def edge_activate(
+    a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
+) -> Tensor:
+    out = a.new_empty(len(a) if summed else len(source), a.size(1))
+    launch(
+        _edge_activate,
+        tile_grid(*a.shape),
+        a,
+        b,
+        ptr,
+        source,
+        out,
+        *a.shape,
+        SLOPE=slope,
+        SUMMED=summed,
+    )
+    return out
+
+
+@triton.jit(do_not_specialize=["count"])
+def _edge_activate(
+    a: Block,
+    b: Block,
+    ptr: Block,
+    source: Block,
+    out: Block,
+    count: Block,
+    channels: Block,
+    SLOPE: tl.constexpr,
+    SUMMED: tl.constexpr,
+) -> None:
+    rows, live, start, degree = _own_runs(ptr, count)
+    own = load_tile(a, rows, live, channels)
+    total = tl.zeros_like(own)
+    for step in range(0, tl.max(degree, 0)):
+        present = degree > step
+        z = own + _across(b, source, start + step, present, channels)
+        if SUMMED:
+            total += tl.where(present[:, None], leak(z, z, SLOPE), 0)
+        else:
+            store_tile(out, start + step, present, channels, leak(z, z, SLOPE))
+    if SUMMED:
+        store_tile(out, rows, live, channels, total)
+
+
+def edge_activate_backward(
+    grad: Tensor, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
+) -> tuple[Tensor, Tensor]:
+    """An edge's value is symmetric in its two ends, so one kernel serves both."""
+    grad, target = grad.contiguous(), Runs(ptr, len(source)).index
+    grad_rows = target if summed else torch.arange(len(source), device=a.device)
+    back_ptr, edges = _reversed(source, len(b))
+    grad_a, grad_b = a.new_empty(a.shape), b.new_empty(b.shape)
+    for own, *rest in (
+        (a, b, ptr, source, grad_rows, grad_a),
+        (b, a, back_ptr, target[edges], grad_rows[edges], grad_b),
+    ):
+        launch(
+            _activate_to_one_end, tile_grid(*own.shape), grad, own, *rest, *own.shape, SLOPE=slope
+        )
+    return grad_a, grad_b
+
+
+@triton.jit(do_not_specialize=["count"])
+def _activate_to_one_end(
+    grad: Block,
+    near: Block,
+    far: Block,
+    ptr: Block,
+    ends: Block,
+    grad_rows: Block,
+    out: Block,
+    count: Block,
+    channels: Block,
+    SLOPE: tl.constexpr,
+) -> None:
+    rows, live, start, degree = _own_runs(ptr, count)
+    own = load_tile(near, rows, live, channels)
+    total = tl.zeros_like(own)
+    for step in range(0, tl.max(degree, 0)):
+        present = degree > step
+        z = own + _across(far, ends, start + step, present, channels)
+        total += leak(z, _across(grad, grad_rows, start + step, present, channels), SLOPE)
+    store_tile(out, rows, live, channels, total)

@@ -1,0 +1,111 @@
+"""Launching kernels, and reading and writing tiles of rows by channels."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+Block = Any  # how kernels annotate pointers, scalars and tiles
+
+# 64 channels are two cache lines of float32, and the tile is 16 values for each of 128 threads.
+ROWS, CHANNELS = tl.constexpr(32), tl.constexpr(64)
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+    """Run on the tensors' own device, whichever is current."""
+    if 0 in grid:
+        return
+    ready = [a.contiguous() if isinstance(a, Tensor) else a for a in arguments]
+    with torch.cuda.device(ready[0].device) if ready[0].is_cuda else nullcontext():
+        kernel[grid](*ready, **constants)
+
+
+def tile_grid(rows: int, channels: int) -> tuple[int, int]:
+    return triton.cdiv(rows, ROWS.value), triton.cdiv(channels, CHANNELS.value)
+
+
+def sums_like(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+
+
+@triton.jit
+def own_rows() -> Block:
+    return tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+
+
+@triton.jit
+def own_columns() -> Block:
+    return tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
+
+
+@triton.jit
+def widened(values: Block) -> Block:
+    if values.dtype.is_fp16() or values.dtype.is_bf16():
+        values = values.to(tl.float32)
+    return values
+
+
+@triton.jit
+def load_tile(matrix: Block, rows: Block, live: Block, channels: Block) -> Block:
+    """This program's channels of some rows, in float32 or better. Zero where not `live`."""
+    columns = own_columns()[None, :]
+    mask = live[:, None] & (columns < channels)
+    return widened(tl.load(matrix + rows[:, None] * channels + columns, mask=mask, other=0))
+
+
+@triton.jit
+def store_tile(matrix: Block, rows: Block, live: Block, channels: Block, values: Block) -> None:
+    columns = own_columns()[None, :]
+    mask = live[:, None] & (columns < channels)
+    tl.store(matrix + rows[:, None] * channels + columns, values, mask=mask)
+
+
+@triton.jit
+def load_row(matrix: Block, row: Block, channels: Block) -> Block:
+    """`[1, CHANNELS]`."""
+    columns = own_columns()
+    return widened(tl.load(matrix + row * channels + columns, mask=columns < channels, other=0))[
+        None, :
+    ]
+
+
+@triton.jit
+def store_row(matrix: Block, row: Block, channels: Block, values: Block) -> None:
+    columns = own_columns()
+    tl.store(matrix + row * channels + columns, values, mask=columns < channels)
+
+
+@triton.jit
+def store_pair(parts: Block, channels: Block, first: Block, second: Block) -> None:
+    """This program's entry of a `[programs, 2, channels]` tensor."""
+    part = tl.program_id(0).to(tl.int64)
+    store_row(parts, 2 * part, channels, first)
+    store_row(parts, 2 * part + 1, channels, second)
+
+
+@triton.jit
+def store_moments(
+    counts: Block, parts: Block, channels: Block, sizes: Block, means: Block, squares: Block
+) -> None:
+    """Merge the moments of a tile's rows, each of which stands for `sizes` values."""
+    weights = sizes.to(means.dtype)[:, None]
+    count = tl.sum(sizes, 0).to(means.dtype)
+    mean = tl.sum(weights * means, 0) / tl.maximum(count, 1)
+    deviations = means - mean[None, :]
+    store_pair(parts, channels, mean, tl.sum(squares + weights * deviations * deviations, 0))
+    tl.store(counts + tl.program_id(0), count, mask=tl.program_id(1) == 0)
+
+
+@triton.jit
+def leak(sign: Block, value: Block, SLOPE: tl.constexpr) -> Block:
+    """`value` times leaky ReLU's derivative at `sign`."""
+    return tl.where(sign > 0, value, value * SLOPE)
+
+
+@triton.jit
+def raised(best: Block, value: Block, live: Block) -> Block:
+    """The larger of the two where `live`, and NaN if either is."""
+    return tl.where(live[:, None] & ((value > best) | (value != value)), value, best)

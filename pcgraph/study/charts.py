@@ -1,0 +1,111 @@
+"""A study's figures."""
+
+from collections import defaultdict
+from statistics import mean
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pcgraph.study.results import CellResult, Results
+from pcgraph.study.statistics import Effect
+
+_MOST_IN_A_LEGEND = 30
+
+
+def _style(number: int, cell: CellResult) -> dict[str, Any]:
+    return {
+        "color": colormaps["tab10"](number % 10),
+        "marker": "os^D"[number // 10 % 4],
+        "label": cell.title[-60:],
+    }
+
+
+def _with_legend(figure: Figure) -> Figure:
+    entries = {
+        name: handle
+        for axes in figure.axes
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if len(entries) <= _MOST_IN_A_LEGEND:
+        legend = figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=2, fontsize=9
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        figure.set_figheight(figure.get_figheight() + 0.11 * len(entries))
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    return figure
+
+
+def effects_chart(effects: dict[str, dict[str, Effect]]) -> Figure:
+    figure = Figure(figsize=(9, 1.3 + 0.45 * min(len(effects), 100)), layout="constrained")
+    axes = figure.subplots()
+    for row, by_split in enumerate(effects.values()):
+        for split, effect in by_split.items():
+            place, color = (row - 0.13, "C0") if split == "validation" else (row + 0.13, "C1")
+            axes.plot(100 * effect.mean, place, "o", color=color, label=split)
+            if effect.interval:
+                axes.plot([100 * end for end in effect.interval], [place, place], color=color)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(effects)), [name[-60:] for name in effects], parse_math=False)
+    axes.set(
+        ylim=(len(effects) - 0.5, -0.5),
+        xlabel="effect on accuracy, in points, with its 95% interval",
+    )
+    return _with_legend(figure)
+
+
+def curves_chart(results: Results) -> Figure:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    rows = [
+        row for cell in results.finished for run in cell.runs.values() for row in run["history"]
+    ]
+    splits = [
+        split
+        for split in ("train", "val", "test")
+        if any(row.get(f"{split}_accuracy") for row in rows)
+    ]
+    for axes, split in zip(
+        figure.subplots(1, len(splits), sharey=True, squeeze=False)[0], splits, strict=True
+    ):
+        for number, cell in enumerate(results.finished):
+            by_epoch = defaultdict(list)
+            for row in (row for run in cell.runs.values() for row in run["history"]):
+                if row["phase"] == "train" and row.get(f"{split}_accuracy"):
+                    by_epoch[int(row["epoch"])].append(100 * float(row[f"{split}_accuracy"]))
+            axes.plot(
+                list(by_epoch),
+                list(map(mean, by_epoch.values())),
+                markersize=3,
+                **_style(number, cell),
+            )
+        axes.set(xlabel="epoch", title={"train": "training", "val": "validation"}.get(split, split))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.axes[0].set_ylabel("accuracy %")
+    return _with_legend(figure)
+
+
+def costs_chart(results: Results) -> Figure:
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    costs = {
+        "parameters": ("parameters, millions", 1e-6),
+        "train_seconds": ("training time, minutes", 1 / 60),
+        "latency_seconds": ("latency for one cloud, ms", 1e3),
+    }
+    for axes, (cost, (name, factor)) in zip(
+        figure.subplots(1, 3, sharey=True), costs.items(), strict=True
+    ):
+        for number, cell in enumerate(results.finished):
+            if (spent := cell.mean(cost)) is not None:
+                axes.plot(
+                    factor * spent,
+                    100 * (cell.mean("test_accuracy") or 0),
+                    linestyle="",
+                    **_style(number, cell),
+                )
+        axes.set(xlabel=name, xlim=(0, 1.1 * axes.get_xlim()[1]))
+    figure.axes[0].set_ylabel("test accuracy %")
+    return _with_legend(figure)

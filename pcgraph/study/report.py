@@ -1,0 +1,92 @@
+"""Write a study's report: one page, and its tables as Markdown, CSV and LaTeX."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from pcgraph import files, pages, tables
+from pcgraph.figures import figure_bytes
+from pcgraph.study import charts, summaries
+from pcgraph.study.results import Results
+
+PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    text: str
+    table: summaries.Table | None = None
+    figure: Figure | None = None
+
+    @property
+    def image(self) -> str | None:
+        return self.figure and base64.b64encode(figure_bytes(self.figure, "png")).decode()
+
+
+def _sections(results: Results) -> list[Section]:
+    order = "in the study's order" if results.why_unranked else "ranked on validation accuracy"
+    sections = [
+        Section(
+            "Scores",
+            f"Mean ± standard deviation over seeds, {order}.",
+            summaries.scores_table(results),
+        )
+    ]
+    if effects := summaries.effects(results):
+        method = (
+            "Each seed gives one difference, averaged over the other factors, and the interval is "
+            "Student's over those. Each interval stands alone: about one in twenty changes that do "
+            "nothing will seem to matter. It covers the seeds' noise, not another choice of test shapes."
+        )
+        sections.append(
+            Section(
+                "Effects", method, summaries.effects_table(results), charts.effects_chart(effects)
+            )
+        )
+    if table := summaries.corruptions_table(results):
+        sections.append(
+            Section("Robustness", "Test accuracy % under each corruption, over five levels.", table)
+        )
+    timed = "Times are as measured during the study, beside whatever else was running."
+    sections += [
+        Section("Accuracy by epoch", "The mean over seeds.", figure=charts.curves_chart(results)),
+        Section("Accuracy against cost", timed, figure=charts.costs_chart(results)),
+    ]
+    if len(table := summaries.confusions_table(results)) > 1:
+        sections.append(Section("Most confused", "On the test set, over all runs.", table))
+    return sections
+
+
+def write_report(out: Path) -> Results:
+    """Report on the runs that have finished so far."""
+    results = Results(out)
+    title, summary = results.plan.study.title or out.resolve().name, summaries.summary(results)
+    sections = _sections(results) if results.finished else []
+    markdown = [
+        f"# {tables.markdown_escaped(title)}\n",
+        *(f"{tables.markdown_escaped(line)}\n" for line in summary),
+    ]
+    markdown += [
+        f"## {s.heading}\n\n{s.text}\n\n{tables.markdown_text(s.table)}"
+        for s in sections
+        if s.table
+    ]
+    latex = [
+        tables.latex_text(table(results))
+        for table in (summaries.scores_table, summaries.effects_table)
+    ]
+    if any(cell.chosen_on_test for cell in results.finished):
+        latex.append("\\dag{} The epoch was chosen on the test set.\n")
+    texts = {
+        "report.md": "\n".join(markdown),
+        "scores.csv": tables.csv_text(summaries.scores_csv(results)),
+        "effects.csv": tables.csv_text(summaries.effects_csv(results)),
+        "tables.tex": "\n".join(latex),
+    }
+    page = pages.render(PAGE, title=title, summary=summary, sections=sections, downloads=texts)
+    for name, text in (texts | {PAGE: page}).items():
+        files.write(out / name, text)
+    return results

@@ -1,0 +1,109 @@
+"""What a study's finished runs say, read from their folders."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pcgraph.errors import InputError
+from pcgraph.study.job import error_log, read_measures
+from pcgraph.study.plan import Cell, Plan, read_plan
+from pcgraph.study.statistics import Effect, mean_and_spread, paired_effect
+from pcgraph.training.data import data_key
+from pcgraph.training.run_folder import HISTORY, METRICS, Run
+from pcgraph.training.settings import Settings
+
+# Each takes a run's metrics and measures, and gives None where the run has no such figure.
+FIGURES: dict[str, Callable[[dict[str, Any]], float | None]] = {
+    "val_accuracy": lambda run: run.get("val", {}).get("accuracy"),
+    "test_accuracy": lambda run: run["test"]["accuracy"],
+    "test_mean_class_accuracy": lambda run: run["test"]["mean_class_accuracy"],
+    "corrupted_accuracy": lambda run: run.get("corruptions", {}).get("mean"),
+    "parameters": lambda run: run["parameters"],
+    "train_seconds": lambda run: run["train_seconds"],
+    "latency_seconds": lambda run: run.get("latency_seconds"),
+}
+
+
+@dataclass
+class CellResult:
+    """`runs` has each finished seed's metrics, measures, `history` and data `fingerprint`."""
+
+    name: str
+    settings: Settings
+    runs: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def chosen_on_test(self) -> bool:
+        return self.settings.select == "best-test"
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} †" if self.chosen_on_test else self.name
+
+    def by_seed(self, figure: str) -> dict[int, float]:
+        values = {seed: FIGURES[figure](run) for seed, run in self.runs.items()}
+        return {seed: value for seed, value in values.items() if value is not None}
+
+    def mean(self, figure: str) -> float | None:
+        return mean_and_spread(self.by_seed(figure))[0]
+
+
+class Results:
+    """`problems` has a line for each run that has no result."""
+
+    def __init__(self, out: Path) -> None:
+        self.plan: Plan = read_plan(out)
+        self.problems: list[str] = []
+        self.cells = {cell.name: self._read(cell, out) for cell in self.plan.cells}
+        self.finished = [cell for cell in self.cells.values() if cell.runs]
+
+    def _read(self, cell: Cell, out: Path) -> CellResult:
+        result = CellResult(cell.name, Settings.of(cell.settings))
+        for seed, folder in cell.runs.items():
+            path, log = out / folder, error_log(out / folder)
+            try:
+                if not (path / METRICS).exists():
+                    cause = log.read_text("utf-8").partition("\n")[0] if log.exists() else None
+                    raise InputError(f"failed. {cause}" if cause else "not finished")
+                run = Run(path)
+                history = list(csv.DictReader((path / HISTORY).read_text().splitlines()))
+                extras = {"history": history, "fingerprint": run.record.fingerprint}
+                result.runs[seed] = run.metrics | read_measures(path) | extras
+            except (InputError, OSError) as error:
+                self.problems.append(f"{folder}: {error}")
+        return result
+
+    def effect(self, pairs: list[tuple[str, str]], figure: str) -> Effect | None:
+        return paired_effect(
+            [(self.cells[a].by_seed(figure), self.cells[b].by_seed(figure)) for a, b in pairs]
+        )
+
+    @property
+    def data_changed(self) -> bool:
+        """Whether runs that asked for the same data were given different data."""
+        asked = {
+            (data_key(c.settings), run["fingerprint"])
+            for c in self.finished
+            for run in c.runs.values()
+        }
+        return len(asked) > len({key for key, _ in asked})
+
+    @property
+    def why_unranked(self) -> str | None:
+        if any(not cell.by_seed("val_accuracy") for cell in self.finished):
+            return "some runs have no validation split, and test scores must not choose"
+        if (
+            len({(c.settings.data, c.settings.classes, c.settings.val) for c in self.finished}) > 1
+            or self.data_changed
+        ):
+            return "the cells were validated on different data"
+        return None
+
+    @property
+    def ranked(self) -> list[CellResult]:
+        """By mean validation accuracy where that is fair, and else in the study's own order."""
+        if self.why_unranked:
+            return self.finished
+        return sorted(self.finished, key=lambda cell: -(cell.mean("val_accuracy") or 0))
