@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import pcgraph
+from samples import tiny, write_scans
+
 HAS_CLUSTER, HAS_TRITON = (find_spec(name) is not None for name in ("torch_cluster", "triton"))
 
 # Each back end with its own reductions, and the device that it is tested on.
@@ -14,7 +17,7 @@ if torch.cuda.is_available():
     BACKENDS += ["torch-cuda", *["triton-cuda"] * HAS_TRITON]
 elif HAS_TRITON:
     os.environ["TRITON_INTERPRET"] = "1"
-    BACKENDS.append("triton-cpu")
+    BACKENDS.append(pytest.param("triton-cpu", marks=pytest.mark.interpreter))
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +63,15 @@ def data_dependent_sizes():
         capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
     ):
         yield
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    return write_scans(tmp_path_factory.mktemp("scans"))
+
+
+@pytest.fixture(scope="session")
+def scan_run(scans, tmp_path_factory):
+    """A finished run that tells the scans apart."""
+    settings = tiny(data=str(scans), epochs=30, dropout=0, select="final")
+    return pcgraph.train(settings, tmp_path_factory.mktemp("runs") / "scans")

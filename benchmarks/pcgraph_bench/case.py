@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ class Setup:
     k: int = 20
     bf16: bool = False
     compiled_peers: bool = False
-    scan: Path | None = None
+    data: Path | None = None
 
     @property
     def backends(self) -> dict[str, str | None]:
-        """Our contenders, by name."""
+        """Our contenders, by name: on CUDA the default back end, and the kernels beside it."""
+        if self.backend is None and self.device.type == "cuda" and find_spec("triton"):
+            return {OURS: None, f"{OURS} (triton)": "triton"}
         return {OURS: self.backend}
 
     def equal_clouds(self, channels: int) -> tuple[Tensor, Tensor]:

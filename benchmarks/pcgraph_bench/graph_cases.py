@@ -13,7 +13,7 @@ import torch_geometric
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pcgraph import nn
+from pcgraph import io, nn
 from pcgraph_bench import peers
 from pcgraph_bench.case import Case, Setup, Suite
 
@@ -116,7 +116,7 @@ def graphs_suite(setup: Setup) -> Suite:
         return (6 / points) ** (1 / 3)
 
     def scan() -> Case:
-        x = torch.from_numpy(np.fromfile(str(setup.scan), np.float32).reshape(-1, 4)[:, :3].copy())
+        x = io.read(str(setup.data)).pos.float()
         return knn_case(setup, x.to(setup.device), setup.clouds_of([len(x)], 3)[1], setup.k)
 
     batched = [setup.points] * setup.clouds
@@ -129,4 +129,4 @@ def graphs_suite(setup: Setup) -> Suite:
         "fps, half": lambda: _fps_case(setup, *in_a_cube(batched), 0.5),
         "fps, 1,000 of 100,000": lambda: _fps_case(setup, *in_a_cube([100_000]), 0.01),
     }
-    return suite if setup.scan is None else {f"knn_graph, {setup.scan.name}": scan} | suite
+    return suite if setup.data is None else {f"knn_graph, {setup.data.name}": scan} | suite

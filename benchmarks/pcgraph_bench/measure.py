@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 import re
 import statistics
@@ -20,17 +21,22 @@ from pcgraph_bench.case import OURS, Case, Setup
 _SECONDS_A_CONTENDER = 0.6
 # A call this slow has no warm-up effects that matter, so its first run also gives its memory.
 _SLOW_SECONDS = 2.0
+PAGES_KEPT = os.environ.get("MALLOC_MMAP_MAX_") == "0"
 
 
 @dataclass
 class Timing:
-    """Seconds a call, with the fastest and slowest run, or the reason why there are none."""
+    """Seconds a call, with the fastest and slowest run, or the reason why there are none.
+
+    Ours also get `speedup`, the fastest peer's median over their own.
+    """
 
     name: str
     median: float | None = None
     low: float | None = None
     high: float | None = None
     runs: int = 0
+    speedup: float | None = None
     peak_bytes: int | None = None
     per_second: dict[str, float] = field(default_factory=dict)
     disagreement: float | None = None
@@ -39,12 +45,9 @@ class Timing:
 
 @dataclass
 class Result:
-    """`speedup` is the fastest peer's median over ours."""
-
     case: str
     timings: list[Timing]
     fastest_peer: str | None = None
-    speedup: float | None = None
 
     @property
     def failed(self) -> bool:
@@ -68,17 +71,12 @@ def measure(name: str, build: Callable[[], Case], setup: Setup) -> Result:
                 expected = _run(timing, call, case, expected, setup)
         except Exception as error:
             timing.error = _one_line(error)
-            if contender == OURS:
-                break
-    result = Result(name, timings)
-    peers = [t for t in timings[1:] if t.median and not t.name.startswith(f"{OURS} (")]
-    if peers and timings[0].median:
-        fastest = min(peers, key=lambda timing: timing.median or 0)
-        result.fastest_peer, result.speedup = (
-            fastest.name,
-            (fastest.median or 0) / timings[0].median,
-        )
-    return result
+    peers = {t.name: t.median for t in timings if t.median and not t.name.startswith(OURS)}
+    fastest = min(peers, key=peers.__getitem__, default=None)
+    for timing in timings:
+        if fastest and timing.median and timing.name not in peers:
+            timing.speedup = peers[fastest] / timing.median
+    return Result(name, timings, fastest)
 
 
 def _run(
@@ -107,8 +105,10 @@ def _run(
     if not slow:
         timing.peak_bytes = _weighed(call, setup.device)[1]
 
+    for _ in range(3 * PAGES_KEPT):  # the heap takes a few calls to stop growing
+        call()
     seconds: list[float] = []
-    while len(seconds) < (2 if slow else 5) or (
+    while len(seconds) < (5 if PAGES_KEPT or not slow else 2) or (
         sum(seconds) < _SECONDS_A_CONTENDER and len(seconds) < 200
     ):
         seconds.append(_timed(call, setup.device))

@@ -1,6 +1,5 @@
 """The suites by name, and the record of a run."""
 
-import os
 import platform
 import re
 from collections.abc import Callable
@@ -12,9 +11,10 @@ from typing import Any
 import torch
 
 from pcgraph_bench.case import Setup, Suite
+from pcgraph_bench.data_cases import epoch_suite, prepare_suite
 from pcgraph_bench.graph_cases import graphs_suite, knn_suite
 from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
-from pcgraph_bench.measure import Result
+from pcgraph_bench.measure import PAGES_KEPT, Result
 from pcgraph_bench.model_cases import model_suite, reuse_suite, scaling_suite
 from pcgraph_bench.sweep_cases import sweep_suite
 
@@ -26,6 +26,8 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "reuse": lambda setup: reuse_suite(setup) | particle_suite(setup),
     "scaling": scaling_suite,
     "sweep": sweep_suite,
+    "epoch": epoch_suite,
+    "prepare": prepare_suite,
 }
 
 _PACKAGES = "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib"
@@ -46,8 +48,8 @@ def record(setup: Setup, results: list[Result]) -> dict[str, Any]:
     return {
         "hardware": hardware(setup.device),
         "versions": {name: installed[name] for name in _PACKAGES.split() if name in installed},
-        "pages_kept": os.environ.get("MALLOC_MMAP_MAX_") == "0",
+        "pages_kept": PAGES_KEPT,
         "setup": asdict(setup)
-        | {"device": str(setup.device), "scan": setup.scan and setup.scan.name},
+        | {"device": str(setup.device), "data": setup.data and setup.data.name},
         "results": [asdict(result) for result in results],
     }

@@ -23,6 +23,8 @@ class SuiteName(StrEnum):
     reuse = "reuse"
     scaling = "scaling"
     sweep = "sweep"
+    epoch = "epoch"
+    prepare = "prepare"
 
 
 def bench(
@@ -37,8 +39,9 @@ def bench(
     compiled_peers: Annotated[
         bool | None, typer.Option(help="Also time the peers under torch.compile. Default: on CUDA.")
     ] = None,
-    scan: Annotated[
-        Path | None, typer.Option(exists=True, help="A scan of yours, for a case of 'graphs'.")
+    data: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="Your scan for 'graphs', or ModelNet meshes for 'prepare'."),
     ] = None,
     as_json: Json = False,
     out: Annotated[Path | None, typer.Option(help="Write JSON here, after each case.")] = None,
@@ -52,17 +55,17 @@ def bench(
 
     chosen = choose_device(device, backend)
     compiled = chosen.type == "cuda" if compiled_peers is None else compiled_peers
-    setup = Setup(chosen, backend, clouds, points, k, bf16, compiled, scan)
+    setup = Setup(chosen, backend, clouds, points, k, bf16, compiled, data)
     cases = {name: build for name, build in SUITES[suite](setup).items() if only in name}
     if not cases:
         raise InputError(f"No case of '{suite}' has {only!r} in its name.")
     for path in (out, plot):
         if path and not path.parent.is_dir():
             raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
+    if plot and plot.suffix not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot: expected a .png, .svg or .pdf file, got {plot}.")
     if not as_json:
-        say(
-            f"{hardware(chosen)}. Unless a case says: {clouds} clouds of {points:,} points, k = {k}."
-        )
+        say(f"{hardware(chosen)}. By default {clouds} clouds of {points:,} points, k = {k}.")
 
     results = []
     for name, build in cases.items():
@@ -85,10 +88,14 @@ def bench(
 
 
 def _show(result: "Result") -> None:
-    verdict = f": {result.speedup:.2f}x {result.fastest_peer}" if result.speedup else ""
+    ratios = [
+        f"{t.name} is {t.speedup:.2f}x as fast as {result.fastest_peer}"
+        for t in result.timings
+        if t.speedup
+    ]
     say("")
-    say(result.case + verdict, "bold")
-    units = list(result.timings[0].per_second)
+    say(". ".join([result.case, *ratios]), "bold")
+    units = list(dict.fromkeys(unit for timing in result.timings for unit in timing.per_second))
     headings = ["", "median ms", "range", "peak MB", *(f"{unit}/s" for unit in units)]
     show_table(headings, [_row(timing) for timing in result.timings if not timing.error])
 

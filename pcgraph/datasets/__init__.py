@@ -28,7 +28,7 @@ def load(
     The arguments are the settings of the same names, and `transform` is PyG's.
     """
     preparation = Preparation(points, normalize, tuple(features))
-    wanted = (classes,) if isinstance(classes, str) else classes and tuple(classes)
+    wanted = (classes,) if isinstance(classes, str) else tuple(classes or ())
     splits = find_source(data).load(Request(preparation, wanted or None, up, skip_bad))
     part = splits.train if train else splits.test
     view = part.view(preparation)

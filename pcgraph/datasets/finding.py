@@ -28,7 +28,7 @@ class _Downloaded(Source):
 
 
 def find_source(data: str | Path, progress: Progress = SILENT) -> Source:
-    """`data` is one of `NAMED_DATA`, a folder, an archive or one of ScanObjectNN's training files."""
+    """`data` is a name, a folder, an archive or one of ScanObjectNN's training files."""
     if isinstance(data, str) and data in NAMED_DATA:
         return ShapesSource() if data == "shapes" else _Downloaded(data)
     path = given = Path(data).expanduser()

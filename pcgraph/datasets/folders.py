@@ -91,7 +91,8 @@ def find_folders(root: Path) -> FolderSource | None:
     if len(kinds) > 1:
         loose = next(entry.name for entry in entries if entry.split is None)
         raise InputError(
-            f"{root} has train and test folders, but {kinds[True]} files are in neither, such as {loose}."
+            f"{root} has train and test folders, but {kinds[True]} files are in "
+            f"neither, such as {loose}."
         )
     if {entry.split for entry in entries} == {"train"}:
         entries = [entry._replace(split=None) for entry in entries]

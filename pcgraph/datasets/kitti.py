@@ -83,7 +83,8 @@ class KittiSource(Source):
         classes = request.choose_classes(sorted({label for _, label, cloud in found if len(cloud)}))
         if sparse := sum(len(cloud) == 0 for _, _, cloud in found):
             request.progress.note(
-                f"Left out {sparse:,} of {len(found):,} boxes with fewer than {FEWEST_POINTS} points."
+                f"Left out {sparse:,} of {len(found):,} boxes with fewer than "
+                f"{FEWEST_POINTS} points."
             )
 
         held = stratified_mask(torch.zeros(len(frames)), TEST_SHARE, seed=0) | request.all_for_test

@@ -74,7 +74,7 @@ def triangles(polygons: Array | Sequence[Array]) -> Array:
 
 
 def finish(cloud: Cloud) -> Data:
-    """Drop points that are not finite, with their faces, and refuse what is left if it is nothing."""
+    """Drop points that are not finite, with their faces, and check what is left."""
     check_points(len(cloud.pos))
     pos, face = np.array(cloud.pos, np.float64), cloud.face
     attributes = {key: _scaled(key, values) for key, values in cloud.attributes.items()}
@@ -82,7 +82,7 @@ def finish(cloud: Cloud) -> Data:
         raise InputError(f"A face names a vertex outside 0 to {len(pos) - 1}.")
     is_mesh = face is not None and len(face) > 0
     if not np.isfinite(pos).all():
-        kept = np.isfinite(pos).all(1)
+        kept = np.asarray(np.isfinite(pos).all(1))
         pos, attributes = pos[kept], {key: values[kept] for key, values in attributes.items()}
         face = None if face is None else (kept.cumsum() - 1)[face[kept[face].all(1)]]
     if len(pos) == 0:

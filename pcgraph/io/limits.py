@@ -14,5 +14,6 @@ def check_points(count: int) -> None:
 def check_claim(claimed: int, held: int, what: str) -> None:
     if not 0 <= claimed <= held:
         raise InputError(
-            f"It is cut off: its header claims {claimed:,} {what}, but it holds at most {max(held, 0):,}."
+            f"It is cut off: its header claims {claimed:,} {what}, but it holds "
+            f"at most {max(held, 0):,}."
         )

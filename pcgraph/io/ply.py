@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def _parse_header(header: str) -> tuple[bool, list[_Element]]:
     return order == "=", elements
 
 
-def _dtype(name: str, order: str) -> np.dtype:
+def _dtype(name: str, order: Any) -> np.dtype:
     if name not in _TYPES and not re.fullmatch(r"u?int(8|16|32|64)|float(32|64)", name):
         raise InputError(f"Its header has the unknown type {name!r}.")
     return np.dtype(_TYPES.get(name, name)).newbyteorder(order)

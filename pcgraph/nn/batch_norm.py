@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pcgraph.ops.moments import Moments, merge
+from pcgraph.ops.precision import summing_dtype
 from pcgraph.ops.torch_backend.rows import moments_of
 
 Norm = nn.BatchNorm1d | nn.SyncBatchNorm
@@ -45,7 +46,7 @@ def scale_and_shift(
     norm: Norm | None, moments: Moments | None, count: int, z: Tensor
 ) -> tuple[Tensor, Tensor]:
     """What `norm` would do to `count` rows like `z`'s. Updates its running statistics."""
-    dtype = torch.promote_types(z.dtype, torch.float32)
+    dtype = summing_dtype(z)
     if norm is None:
         return z.new_ones(z.size(1), dtype=dtype), z.new_zeros(z.size(1), dtype=dtype)
     if norm.num_features != z.size(1):

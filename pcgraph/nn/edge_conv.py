@@ -16,7 +16,7 @@ from pcgraph.nn.stages import Path, Stage, alteration, can_fuse, read_reductions
 from pcgraph.ops.backends import check_backend, choose_for_reductions
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.reductions import result_dtype, working_dtype
+from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 from pcgraph.ops.search import nearest
 
 Points = Tensor | tuple[Tensor, Tensor]
@@ -85,7 +85,7 @@ class _EdgeConvBase(MessagePassing):
         reductions, first, rest = read_reductions(self.aggr_module), stages[0], stages[1:]
         if not self.edge_features and first.weight is not None:
             first.weight = first.weight.repeat(1, 2)  # W x_j = W x_i + W (x_j - x_i)
-        with torch.autocast(target.device.type, enabled=False):
+        with without_autocast(target):
             # A compiler cannot trace a loop over blocks, but fuses the edges away itself.
             if (
                 reductions
@@ -233,7 +233,7 @@ class DynamicEdgeConv(_EdgeConvBase):
         if source.is_cpu and (self.backend in (None, "numba") or not torch.compiler.is_compiling()):
             return out
         # This search could not stop to refuse NaN or infinity, which would spoil the graph unseen.
-        return out + (source.detach().abs().amax() * 0).to(out.dtype) if has_edges else out
+        return out + (source.detach().abs().max() * 0).to(out.dtype) if has_edges else out
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn}, k={self.k})"

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcgraph.errors import InputError
 from pcgraph.ops import search
 from pcgraph.ops.clouds import Clouds, require_finite
+from pcgraph.ops.precision import summing_dtype
 
 Batch = Tensor | Clouds | None
 
@@ -138,7 +139,7 @@ def fps(
         batch = Clouds.from_sizes(torch.as_tensor(ptr).diff(), x.device)
     x, clouds = _checked(x, batch, batch_size)
     # In the points' own precision, as torch-cluster does, so that the counts are the same.
-    dtype = torch.promote_types(x.dtype, torch.float32)
+    dtype = summing_dtype(x)
     shares = torch.as_tensor(ratio, dtype=dtype, device="cpu")
     if not torch.compiler.is_compiling() and not ((shares > 0) & (shares <= 1)).all():
         raise InputError(f"Expected 'ratio' to be above 0 and at most 1, got {ratio}.")

@@ -12,7 +12,7 @@ from pcgraph.nn.row_stages import pool_stages, run_stages
 from pcgraph.nn.stages import Path, can_fuse, read_reductions, read_stages
 from pcgraph.ops.backends import check_backend, choose_for_reductions
 from pcgraph.ops.clouds import Clouds
-from pcgraph.ops.reductions import result_dtype, working_dtype
+from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 
 
 class SharedMLP(torch.nn.Module):
@@ -59,7 +59,7 @@ class SharedMLP(torch.nn.Module):
         else:
             backend, dtype = choose_for_reductions(self.backend, x), result_dtype(x)
             x = x.to(working_dtype(x, backend))
-            with torch.autocast(x.device.type, enabled=False):
+            with without_autocast(x):
                 if clouds is not None and (reductions := read_reductions(self.aggr_module)):
                     return pool_stages(stages, x, clouds.runs, reductions, backend).to(dtype)
                 x = run_stages(stages, x, backend).to(dtype)

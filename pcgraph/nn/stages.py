@@ -9,6 +9,7 @@ from torch.nn.modules import module as torch_module
 
 from pcgraph.nn.activations import Activation, read_activation
 from pcgraph.nn.batch_norm import NORMS, Norm
+from pcgraph.ops.precision import under_autocast
 
 Reduction = Literal["max", "min", "sum", "mean"]
 
@@ -132,6 +133,6 @@ def can_fuse(stages: list[Stage], *inputs: Tensor) -> bool:
     for x in inputs:
         if not isinstance(x, Tensor) or x.dim() != 2 or x.device != weight.device:
             return False
-        if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
+        if x.dtype != weight.dtype and not under_autocast(x):
             return False
     return True

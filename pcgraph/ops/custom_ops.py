@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pcgraph.ops.backends import kernels
 from pcgraph.ops.moments import gradient_terms, merge
+from pcgraph.ops.precision import summing_dtype
 
 
 def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
@@ -33,7 +34,7 @@ def _backward_operator(function: Callable[..., Any]) -> Any:
 
 def _exact(like: Tensor, *shape: int) -> Tensor:
     """The shape of a sum, which is kept in float32 or better."""
-    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    return like.new_empty(shape, dtype=summing_dtype(like))
 
 
 def _merged(counts: Tensor, parts: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:

@@ -5,27 +5,14 @@ point `i` and its neighbour `j`. "Leaky" is `y` where it is positive and `slope 
 that a slope of 0 is ReLU and 1 changes nothing. A reduction over nothing gives zero.
 """
 
-import torch
 from torch import Tensor
 
 from pcgraph.ops import custom_ops
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
+from pcgraph.ops.precision import widened
 from pcgraph.ops.runs import Runs
 from pcgraph.ops.torch_backend import edges, rows
-
-
-def result_dtype(x: Tensor) -> torch.dtype:
-    """What a stock linear layer would return for `x`."""
-    device = x.device.type
-    if x.dtype != torch.float64 and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
-    return x.dtype
-
-
-def working_dtype(x: Tensor, backend: str) -> torch.dtype:
-    """What the linear maps compute in. The CPU kernels have no half precision."""
-    return torch.promote_types(x.dtype, torch.float32) if backend == "numba" else result_dtype(x)
 
 
 def linear(
@@ -57,7 +44,7 @@ def linear_max(
         return rows.run_max(z, runs), found
     if backend == "triton":  # a GPU's own product is too good to give up
         z, found = linear(x, weight, None, moments, backend)
-        ones = rows.widened(z.new_ones(z.size(1)))
+        ones = widened(z.new_ones(z.size(1)))
         return pool(z, ones, 0 * ones, 1.0, runs, False, backend)[0], found
     peak = custom_ops.linear_max(backend, x, weight, runs.ptr)[0]
     if not moments:

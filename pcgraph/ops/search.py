@@ -10,6 +10,7 @@ from pcgraph.ops import custom_ops
 from pcgraph.ops.backends import choose
 from pcgraph.ops.clouds import Clouds, require_finite
 from pcgraph.ops.graph import Graph
+from pcgraph.ops.precision import without_autocast
 from pcgraph.ops.torch_backend import neighbors
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
@@ -154,7 +155,7 @@ def _table(
     if x.is_cpu and backend != "numba" and not torch.compiler.is_compiling():
         require_finite(*((x,) if self_first else (x, y)))
     if backend == "torch":
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             table = neighbors.search(x, y, clouds, asking, k, limit, self_first)
     else:
         table = custom_ops.search(backend, x, y, clouds.ptr, asking.ptr, k, limit, self_first)

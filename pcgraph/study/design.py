@@ -90,7 +90,8 @@ class Study(BaseModel):
         for name, value in addition.base.items():
             if name != "device" and self.base.get(name) != value:
                 raise InputError(
-                    f"This study began with another {option_name(name)} than {label(value)}. Choose another --out."
+                    f"This study began with another {option_name(name)} than "
+                    f"{label(value)}. Choose another --out."
                 )
         for name in given & {"design", "protocol"}:
             if getattr(self, name) != getattr(addition, name):

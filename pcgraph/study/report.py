@@ -23,7 +23,7 @@ class Section:
 
     @property
     def image(self) -> str | None:
-        return self.figure and base64.b64encode(figure_bytes(self.figure, "png")).decode()
+        return base64.b64encode(figure_bytes(self.figure, "png")).decode() if self.figure else None
 
 
 def _sections(results: Results) -> list[Section]:
@@ -39,7 +39,8 @@ def _sections(results: Results) -> list[Section]:
         method = (
             "Each seed gives one difference, averaged over the other factors, and the interval is "
             "Student's over those. Each interval stands alone: about one in twenty changes that do "
-            "nothing will seem to matter. It covers the seeds' noise, not another choice of test shapes."
+            "nothing will seem to matter. It covers the seeds' noise, not "
+            "another choice of test shapes."
         )
         sections.append(
             Section(

@@ -51,7 +51,7 @@ def run_study(
 ) -> dict[str, str]:
     """Start a study in `out`, or add to the one there. Returns the error of each run that failed.
 
-    Runs are trained in other processes, so a script must call this under `if __name__ == "__main__"`.
+    Runs are trained in other processes, so call this under `if __name__ == "__main__"`.
     """
     if cluster and not find_spec("submitit"):
         raise InputError("A cluster needs pcgraph's 'slurm' extra: pip install submitit")
@@ -60,7 +60,8 @@ def run_study(
         run_folder.write_json(out / PLAN, plan.model_dump(mode="json"))
         missing = _missing(plan, out)
         progress.note(
-            f"{len(plan.cells)} cells, {len(plan.study.seeds)} seeds: {len(missing)} runs to do, in {out}"
+            f"{len(plan.cells)} cells, {len(plan.study.seeds)} seeds: "
+            f"{len(missing)} runs to do, in {out}"
         )
         for job in missing:
             error_log(job.path).unlink(missing_ok=True)
@@ -99,9 +100,8 @@ def _followed(
         if event is not None:
             job, error = event
             ended.add(job.path)
-            progress.note(
-                f"[{len(ended)}/{len(jobs)}] {job.path.name}: {f'failed. {error}' if error else 'done'}"
-            )
+            outcome = f"failed. {error}" if error else "done"
+            progress.note(f"[{len(ended)}/{len(jobs)}] {job.path.name}: {outcome}")
             yield event
         done = sum(
             (job.settings.epochs or 0) if job.path in ended else _epochs_done(job) for job in jobs
@@ -110,7 +110,7 @@ def _followed(
 
 
 def estimate(study: Study, out: Path, progress: Progress = SILENT) -> list[tuple[str, int, float]]:
-    """Each cell's name, runs to do and seconds for them, from timing a few steps. Writes nothing."""
+    """Each cell's name, runs to do and their seconds, from timing a few steps."""
     plan, rows = make_plan(study, out, progress), []
     missing = {job.path.name: job for job in _missing(plan, out)}
     for done, cell in enumerate(plan.cells, 1):

@@ -12,7 +12,7 @@ BySeed = Mapping[int, float]
 
 @dataclass(frozen=True)
 class Effect:
-    """A mean difference over seeds. `interval` is Student's 95%, where there is spread to judge by."""
+    """A mean difference over seeds. `interval` is Student's 95%, if there is any spread."""
 
     mean: float
     seeds: int

@@ -17,7 +17,8 @@ _SCORES = {
 _EFFECTS = {"val_accuracy": "validation", "test_accuracy": "test"}
 _PROTOCOLS = {
     "full": "This is the full protocol.",
-    "quick": "This is the quick form, sized for a CPU: its figures are not those of the full protocol.",
+    "quick": "This is the quick form, sized for a CPU: its figures are not "
+    "those of the full protocol.",
 }
 
 
@@ -156,10 +157,8 @@ def confusions_table(results: Results, most: int = 10) -> Table:
     shares = sorted(
         ((n / totals[true], true, taken) for (true, taken), n in mistakes.items()), reverse=True
     )
-    return [
-        ["class", "taken for", "share of the class"],
-        *([t, p, f"{share:.1%}"] for share, t, p in shares[:most]),
-    ]
+    table: Table = [["class", "taken for", "share of the class"]]
+    return table + [[true, taken, f"{share:.1%}"] for share, true, taken in shares[:most]]
 
 
 def corruptions_table(results: Results) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from pcgraph.training.scoring import batches
 from pcgraph.transforms.batches import Points
 from pcgraph.transforms.preparation import turn_y_up
 
-Input = str | Path | np.ndarray | Tensor | Data
+Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
 
 _CLOUDS_AT_ONCE = 256
 
@@ -95,7 +95,7 @@ class Classifier:
     def predict_files(
         self, inputs: Sequence[str | Path], up: str | None = None, progress: Progress = SILENT
     ) -> tuple[dict[Path, Prediction], list[InputError]]:
-        """Classify files, and those below folders. One that cannot be read gives an error instead."""
+        """Classify files and those below folders, and list those that cannot be read."""
         turn_y_up(np.zeros(3), up or "y")  # a bad axis is one mistake, not one a file
         paths, errors = [], []
         for given in map(Path, inputs):

@@ -81,7 +81,8 @@ def describe(data: RunData, settings: Settings, progress: Progress) -> None:
     axes = ", ".join(f"{suffix} {axis} up".strip() for suffix, axis in splits.axes.items())
     progress.note(
         f"{len(splits.train.classes)} classes; {len(data.fit):,} training, {len(data.val or ()):,} "
-        f"validation and {len(splits.test):,} test clouds of up to {settings.points:,} points; {axes}"
+        f"validation and {len(splits.test):,} test clouds of up to "
+        f"{settings.points:,} points; {axes}"
     )
     if untrained := [c for n, c in enumerate(splits.train.classes) if n not in data.fit.y]:
         progress.note(f"No training clouds: {', '.join(untrained)}")

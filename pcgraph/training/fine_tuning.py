@@ -20,6 +20,7 @@ def start_from(run: Run, model: PointClassifier, classes: list[str]) -> None:
             )
     if {key: t.shape for key, t in weights.items()} != {key: t.shape for key, t in own.items()}:
         raise InputError(
-            f"The weights of {run.path} do not fit this model. Leave out the options that change it."
+            f"The weights of {run.path} do not fit this model. Leave out the "
+            "options that change it."
         )
     model.load_state_dict(weights)

@@ -11,6 +11,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 import pcgraph
 from pcgraph.nn import DynamicEdgeConv, EdgeConv
+from pcgraph.ops.torch_backend import blockwise
 from plain import assert_same_layer, block, brute_knn_graph, ragged, unsettle
 
 REDUCTIONS = ["max", "min", "mean", "sum"]
@@ -67,10 +68,22 @@ def test_statistics_far_from_the_origin(backend):
 
 
 ACTIVATIONS = [
-    nn.ReLU(inplace=True), nn.LeakyReLU(-0.5), nn.ELU(inplace=True), nn.CELU(), nn.SELU(), nn.GELU(),
-    nn.SiLU(inplace=True), nn.Mish(), nn.Tanh(), nn.Sigmoid(), nn.Softplus(), nn.PReLU(7, -0.3),
-    nn.Hardswish(), nn.ReLU6(), nn.Identity(),
-]  # fmt: skip
+    nn.ReLU(inplace=True),
+    nn.LeakyReLU(-0.5),
+    nn.ELU(inplace=True),
+    nn.CELU(),
+    nn.SELU(),
+    nn.GELU(),
+    nn.SiLU(inplace=True),
+    nn.Mish(),
+    nn.Tanh(),
+    nn.Sigmoid(),
+    nn.Softplus(),
+    nn.PReLU(7, -0.3),
+    nn.Hardswish(),
+    nn.ReLU6(),
+    nn.Identity(),
+]
 
 
 @pytest.mark.parametrize("act", ACTIVATIONS, ids=repr)
@@ -100,6 +113,7 @@ NETWORKS = {
         lambda: nn.Sequential(nn.Linear(10, 7), nn.BatchNorm1d(7, momentum=None)),
         "fused",
     ),
+    "sync norm": (lambda: nn.SyncBatchNorm.convert_sync_batchnorm(block(10, 7)), "fused"),
     "no tracking": (
         lambda: nn.Sequential(nn.Linear(10, 7), nn.BatchNorm1d(7, track_running_stats=False)),
         "fused",
@@ -131,10 +145,18 @@ def test_networks(backend, name, aggr):
 
 @pytest.mark.parametrize(
     "aggr",
-    ["std", "var", "mul", "median", "softmax", ["max", "std"], pyg.aggr.SoftmaxAggregation(learn=True),
-     pyg.aggr.MultiAggregation(["max", "mean"], mode="sum")],
+    [
+        "std",
+        "var",
+        "mul",
+        "median",
+        "softmax",
+        ["max", "std"],
+        pyg.aggr.SoftmaxAggregation(learn=True),
+        pyg.aggr.MultiAggregation(["max", "mean"], mode="sum"),
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_other_aggregations(aggr):
     compare(block(10, 7, nn.Tanh()), aggr, path="lifted")
 
@@ -250,12 +272,13 @@ class LargestTensor(TorchDispatchMode):
 
 @pytest.mark.parametrize("aggr", REDUCTIONS)
 @pytest.mark.parametrize("act", [nn.ReLU(), nn.GELU()], ids=repr)
-def test_no_tensor_of_edges_by_channels(backend, aggr, act):
-    x = torch.randn(1000, 8, requires_grad=True)
+def test_no_tensor_of_edges_by_channels(backend, aggr, act, monkeypatch):
+    monkeypatch.setattr(blockwise, "BLOCK_VALUES", {"cpu": 8192, "gpu": 8192})
+    x = torch.randn(96, 8, requires_grad=True)
     edges, conv = pcgraph.nn.knn_graph(x, 40), EdgeConv(block(16, 64, act), aggr, backend=backend)
     with LargestTensor() as largest:
         conv(x, edges).sum().backward()
-    assert 1000 * 64 <= largest.size < edges.size(1) * 64 // 4
+    assert 96 * 64 <= largest.size < edges.size(1) * 64 // 4
 
 
 class Doubled(EdgeConv):

@@ -74,7 +74,7 @@ def test_autocast(backend):
     )
     pool = SharedMLP(block(8, 16), ["max", "mean"], backend=backend)
     expected = pool(conv(x))
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         out = pool(conv(x))
     out.float().square().sum().backward()
     assert out.dtype == torch.bfloat16 and conv.nn[0].weight.grad.dtype == torch.float32

@@ -29,7 +29,7 @@ def test_knn_graph_on_random_ragged_batches(search_backend, seed):
     torch.manual_seed(seed)
     sizes = [pick.choice([0, 1, 2, 7, 63, 64, 65, 150]) for _ in range(pick.randint(1, 5))] + [9]
     channels, k = pick.choice([1, 2, 3, 5, 12, 13, 64, 67]), pick.choice([1, 4, 20, 33, 70])
-    x, batch = ragged(sizes, channels, pick.choice([torch.float32, torch.float64]))
+    x, batch = ragged(sizes, channels, torch.float64 if seed % 4 == 3 else torch.float32)
     if seed % 3 == 0:
         x = x.round()  # ties and duplicates
     loop = seed % 2 == 0
@@ -38,8 +38,8 @@ def test_knn_graph_on_random_ragged_batches(search_backend, seed):
 
 @pytest.mark.parametrize("channels", [3, 20])
 def test_knn_between_two_sets(search_backend, channels):
-    x, batch_x = ragged([30, 0, 4, 80], channels)
-    y, batch_y = ragged([5, 3, 6, 0, 2], channels)
+    x, batch_x = ragged([30, 0, 4, 80], channels, torch.float32)
+    y, batch_y = ragged([5, 3, 6, 0, 2], channels, torch.float32)
     lengths, order = (part[:, :7] for part in distances(x, y, batch_x, batch_y).sort())
     rows = torch.arange(len(y))[:, None].expand_as(order)
     expected = torch.stack([rows[lengths.isfinite()], order[lengths.isfinite()]])
@@ -47,7 +47,7 @@ def test_knn_between_two_sets(search_backend, channels):
 
 
 def test_last_cloud_empty_on_the_querying_side(search_backend):
-    x, batch_x = ragged([5, 5], 3)
+    x, batch_x = ragged([5, 5], 3, torch.float32)
     found = knn(x, x[:2], 2, batch_x, torch.zeros(2, dtype=torch.long), backend=search_backend)
     assert found.size(1) == 4 and found[1].max() < 5
 
@@ -65,7 +65,7 @@ def test_a_point_is_its_own_first_neighbor(search_backend, channels):
 
 
 def test_small_clouds_give_what_they_have(search_backend):
-    x, batch = ragged([50, 31, 1], 3)
+    x, batch = ragged([50, 31, 1], 3, torch.float32)
     _, target = knn_graph(x, 32, batch, backend=search_backend)
     assert torch.bincount(target, minlength=82).tolist() == [32] * 50 + [30] * 31 + [0]
 
@@ -93,11 +93,15 @@ def test_half_precision_points_far_apart(search_backend):
     assert_exact(x, knn_graph(x, 11, backend=search_backend), 11)
 
 
-@pytest.mark.parametrize(("side", "channels"), [(3, 2), (20, 2), (20, 16), (70, 2)])
-def test_ties_go_to_the_lower_index(side, channels):
+@pytest.mark.parametrize(("side", "channels"), [(3, 2), (13, 2), (13, 16), (70, 2)])
+def test_ties_go_to_the_lower_index(backend, side, channels):
+    if backend == "torch" or (backend == "triton" and side > 13 and not torch.cuda.is_available()):
+        pytest.skip(
+            "torch orders ties its own way, and the interpreter is too slow for 4,900 points"
+        )
     grid = torch.cartesian_prod(torch.arange(side), torch.arange(side)).float()
     x = torch.nn.functional.pad(grid, (0, channels - 2))[torch.randperm(side * side)]
-    assert torch.equal(knn_graph(x, 2), brute_knn_graph(x, 2))
+    assert torch.equal(knn_graph(x, 2, backend=backend), brute_knn_graph(x, 2))
 
 
 @pytest.mark.parametrize(("points", "channels"), [(700, 3), (700, 16), (4500, 3)])
@@ -177,7 +181,7 @@ def test_cosine_with_a_zero_vector(search_backend):
 
 def test_autocast_does_not_reach_the_search(search_backend):
     x = torch.randn(100, 16)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         assert_exact(x, knn_graph(x, 5, backend=search_backend), 5)
 
 
@@ -227,15 +231,17 @@ def test_from_two_threads():
 @pytest.mark.parametrize(("channels", "r"), [(3, 1.0), (16, 5.0), (2, 9.0)])
 @pytest.mark.parametrize("loop", [False, True])
 def test_radius_graph_finds_all_within_reach(search_backend, channels, r, loop):
-    x, batch = ragged([150, 1, 0, 40], channels)
+    x, batch = ragged([150, 1, 0, 40], channels, torch.float32)
     close = (distances(x, x, batch, batch) < r).fill_diagonal_(loop)
     found = radius_graph(x, r, batch, loop, max_num_neighbors=10**6, backend=search_backend)
     assert edge_set(found) == edge_set(close.nonzero().T.flip(0))
 
 
-@pytest.mark.parametrize("points", [300, 4500])
-def test_radius_keeps_the_lowest_indices(backend, points):
-    x, y = torch.rand(points, 3).double(), torch.rand(1100, 3).double()
+@pytest.mark.parametrize(
+    ("points", "queries", "dtype"), [(300, 40, torch.float32), (4500, 1100, torch.float64)]
+)
+def test_radius_keeps_the_lowest_indices(backend, points, queries, dtype):
+    x, y = torch.rand(points, 3, dtype=dtype), torch.rand(queries, 3, dtype=dtype)
     close = distances(x, y) < 0.3
     expected = (close & (close.cumsum(1) <= 16)).nonzero().T
     assert torch.equal(radius(x, y, 0.3, max_num_neighbors=16, backend=backend), expected)

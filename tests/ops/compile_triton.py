@@ -77,5 +77,6 @@ if __name__ == "__main__":
             for found in pool.map(lambda c: [check(name, c) for name in sources], SHARED_MEMORY)
         ]
     print(
-        f"Triton {triton.__version__}: {len(sources)} configurations compile for sm_80 and sm_90, in at most {used} bytes of shared memory."
+        f"Triton {triton.__version__}: {len(sources)} configurations compile for sm_80 and sm_90, "
+        f"in at most {used} bytes of shared memory."
     )

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.torch_backend.rows import widened
+from pcgraph.ops.precision import widened
 
 Function = Callable[[Tensor], Tensor]
+
+# A CPU wants a block to stay in cache, and a GPU wants few launches.
+BLOCK_VALUES = {"cpu": 1 << 19, "gpu": 1 << 24}
 
 
 def _blocks(a: Tensor, b: Tensor, graph: Graph) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Each block's targets, sources and values."""
-    # A CPU wants a block to stay in cache, and a GPU wants few launches.
-    size = max(1, (1 << 19 if a.is_cpu else 1 << 24) // a.size(1))
+    size = max(1, BLOCK_VALUES["cpu" if a.is_cpu else "gpu"] // a.size(1))
     for target, source in zip(graph.runs.index.split(size), graph.source.split(size), strict=True):
         yield target, source, a.index_select(0, target).add_(b.index_select(0, source))
 

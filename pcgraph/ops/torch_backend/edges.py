@@ -12,8 +12,9 @@ from torch import Tensor
 
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
+from pcgraph.ops.precision import widened
 from pcgraph.ops.torch_backend.blockwise import blockwise_sum
-from pcgraph.ops.torch_backend.rows import leaky, moments_of, run_max, run_sum, widened
+from pcgraph.ops.torch_backend.rows import leaky, moments_of, run_max, run_sum
 
 _MPS_HAS_BAGS = torch.__version__ >= "2.10"
 

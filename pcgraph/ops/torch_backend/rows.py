@@ -5,12 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcgraph.ops.moments import Moments
+from pcgraph.ops.precision import widened
 from pcgraph.ops.runs import Runs
-
-
-def widened(values: Tensor) -> Tensor:
-    """In float32 or better, for summing."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def moments_of(z: Tensor) -> Moments:

@@ -12,7 +12,6 @@ from pcgraph.ops.runs import Runs
 from pcgraph.ops.triton_backend.tiles import (
     CHANNELS,
     ROWS,
-    Block,
     launch,
     leak,
     load_row,
@@ -27,7 +26,7 @@ from pcgraph.ops.triton_backend.tiles import (
 
 
 @triton.jit
-def _own_runs(ptr: Block, count: Block) -> Block:
+def _own_runs(ptr: tl.tensor, count: tl.tensor) -> tuple:
     """This program's points, which of them exist, and each one's first edge and degree."""
     rows = own_rows()
     live = rows < count
@@ -36,7 +35,9 @@ def _own_runs(ptr: Block, count: Block) -> Block:
 
 
 @triton.jit
-def _across(matrix: Block, ends: Block, edges: Block, present: Block, channels: Block) -> Block:
+def _across(
+    matrix: tl.tensor, ends: tl.tensor, edges: tl.tensor, present: tl.tensor, channels: tl.tensor
+) -> tl.tensor:
     """The rows at the far ends of some edges."""
     return load_tile(matrix, tl.load(ends + edges, mask=present, other=0), present, channels)
 
@@ -63,15 +64,15 @@ def edge_max(
 
 @triton.jit(do_not_specialize=["count"])
 def _edge_max(
-    a: Block,
-    b: Block,
-    ptr: Block,
-    source: Block,
-    peak: Block,
-    counts: Block,
-    parts: Block,
-    count: Block,
-    channels: Block,
+    a: tl.tensor,
+    b: tl.tensor,
+    ptr: tl.tensor,
+    source: tl.tensor,
+    peak: tl.tensor,
+    counts: tl.tensor,
+    parts: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
     MOMENTS: tl.constexpr,
 ) -> None:
     rows, live, start, degree = _own_runs(ptr, count)
@@ -113,17 +114,17 @@ def edge_max_backward(
 
 @triton.jit(do_not_specialize=["count"])
 def _max_to_targets(
-    grad: Block,
-    peak: Block,
-    b: Block,
-    ptr: Block,
-    source: Block,
-    terms: Block,
-    grad_a: Block,
-    base: Block,
-    winner: Block,
-    count: Block,
-    channels: Block,
+    grad: tl.tensor,
+    peak: tl.tensor,
+    b: tl.tensor,
+    ptr: tl.tensor,
+    source: tl.tensor,
+    terms: tl.tensor,
+    grad_a: tl.tensor,
+    base: tl.tensor,
+    winner: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
 ) -> None:
     """Also leaves each point's winning slot, and `base`, such that an edge's gradient through the
     moments is `base[i] + r b[j]`."""
@@ -147,17 +148,17 @@ def _max_to_targets(
 
 @triton.jit(do_not_specialize=["count"])
 def _max_to_sources(
-    grad: Block,
-    base: Block,
-    winner: Block,
-    b: Block,
-    ptr: Block,
-    target: Block,
-    slots: Block,
-    terms: Block,
-    grad_b: Block,
-    count: Block,
-    channels: Block,
+    grad: tl.tensor,
+    base: tl.tensor,
+    winner: tl.tensor,
+    b: tl.tensor,
+    ptr: tl.tensor,
+    target: tl.tensor,
+    slots: tl.tensor,
+    terms: tl.tensor,
+    grad_b: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
 ) -> None:
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(b, rows, degree > 0, channels) * load_row(terms, 2, channels)
@@ -193,13 +194,13 @@ def edge_activate(
 
 @triton.jit(do_not_specialize=["count"])
 def _edge_activate(
-    a: Block,
-    b: Block,
-    ptr: Block,
-    source: Block,
-    out: Block,
-    count: Block,
-    channels: Block,
+    a: tl.tensor,
+    b: tl.tensor,
+    ptr: tl.tensor,
+    source: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
     SUMMED: tl.constexpr,
 ) -> None:
@@ -237,15 +238,15 @@ def edge_activate_backward(
 
 @triton.jit(do_not_specialize=["count"])
 def _activate_to_one_end(
-    grad: Block,
-    near: Block,
-    far: Block,
-    ptr: Block,
-    ends: Block,
-    grad_rows: Block,
-    out: Block,
-    count: Block,
-    channels: Block,
+    grad: tl.tensor,
+    near: tl.tensor,
+    far: tl.tensor,
+    ptr: tl.tensor,
+    ends: tl.tensor,
+    grad_rows: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
     rows, live, start, degree = _own_runs(ptr, count)

@@ -6,7 +6,6 @@ import triton.language as tl
 from torch import Tensor
 
 from pcgraph.ops.triton_backend.tiles import (
-    Block,
     launch,
     load_row,
     load_tile,
@@ -27,7 +26,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tens
 
 
 @triton.jit(do_not_specialize=["count"])
-def _moments(z: Block, counts: Block, parts: Block, count: Block, channels: Block) -> None:
+def _moments(
+    z: tl.tensor, counts: tl.tensor, parts: tl.tensor, count: tl.tensor, channels: tl.tensor
+) -> None:
     rows = own_rows()
     values = load_tile(z, rows, rows < count, channels)
     store_moments(
@@ -46,7 +47,12 @@ def linear_backward(
 
 @triton.jit(do_not_specialize=["count"])
 def _add_moment_gradient(
-    grad: Block, z: Block, terms: Block, out: Block, count: Block, channels: Block
+    grad: tl.tensor,
+    z: tl.tensor,
+    terms: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
 ) -> None:
     rows = own_rows()
     live = rows < count

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pcgraph.ops.triton_backend.tiles import Block, launch
+from pcgraph.ops.triton_backend.tiles import launch
 
 # Up to here direct differences cost less than the product and its recheck.
 _DIRECT_CHANNELS = 8
@@ -42,7 +42,7 @@ def search(
 
 
 @triton.jit
-def _keys(squares: Block, points: Block, own: Block) -> Block:
+def _keys(squares: tl.tensor, points: tl.tensor, own: tl.tensor) -> tl.tensor:
     """The query's own point comes first, and NaN with infinity, last."""
     squares = tl.where(squares < float("inf"), tl.where(squares > 0, squares, 0), float("inf"))
     ranks = tl.where(points == own[:, None], 0, squares.to(tl.int32, bitcast=True) + 1)
@@ -50,12 +50,12 @@ def _keys(squares: Block, points: Block, own: Block) -> Block:
 
 
 @triton.jit
-def _squares_of(keys: Block) -> Block:
+def _squares_of(keys: tl.tensor) -> tl.tensor:
     return tl.maximum((keys >> 32).to(tl.int32) - 1, 0).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _merge(kept: Block, keys: Block) -> Block:
+def _merge(kept: tl.tensor, keys: tl.tensor) -> tl.tensor:
     """Swap each row's worst kept key for its best new one, until none is better."""
     worst, best = tl.max(kept, 1), tl.min(keys, 1)
     while tl.max((best < worst).to(tl.int32), 0) > 0:
@@ -66,7 +66,7 @@ def _merge(kept: Block, keys: Block) -> Block:
 
 
 @triton.jit
-def _in_order(kept: Block, k: Block, SLOTS: tl.constexpr) -> Block:
+def _in_order(kept: tl.tensor, k: tl.tensor, SLOTS: tl.constexpr) -> tuple:
     """Each row's k lowest keys, in order, and the last of them."""
     ordered, lowest = kept, tl.min(kept, 1)
     for slot in range(k):
@@ -77,24 +77,24 @@ def _in_order(kept: Block, k: Block, SLOTS: tl.constexpr) -> Block:
 
 
 @triton.jit
-def _empty_slots(QUERIES: tl.constexpr, SLOTS: tl.constexpr) -> Block:
+def _empty_slots(QUERIES: tl.constexpr, SLOTS: tl.constexpr) -> tl.tensor:
     """All different, so that a swap changes only one."""
     return tl.full([QUERIES, SLOTS], _NONE, tl.int64) + tl.arange(0, SLOTS)[None, :]
 
 
 @triton.jit
 def _scan_directly(
-    cloud: Block,
-    size: Block,
-    queries: Block,
-    own: Block,
-    channels: Block,
-    k: Block,
-    limit: Block,
+    cloud: tl.tensor,
+    size: tl.tensor,
+    queries: tl.tensor,
+    own: tl.tensor,
+    channels: tl.tensor,
+    k: tl.tensor,
+    limit: tl.tensor,
     QUERIES: tl.constexpr,
     SLOTS: tl.constexpr,
     BY_RADIUS: tl.constexpr,
-) -> Block:
+) -> tl.tensor:
     wanted = tl.arange(0, SLOTS)[None, :] < k
     kept = tl.where(wanted, _empty_slots(QUERIES, SLOTS), -1)  # -1 is never the worst
     for first in range(0, size, _POINTS):
@@ -112,7 +112,7 @@ def _scan_directly(
 
 
 @triton.jit
-def _load_depth(starts: Block, channel: Block, channels: Block) -> Block:
+def _load_depth(starts: tl.tensor, channel: tl.tensor, channels: tl.tensor) -> tl.tensor:
     """`[rows, _DEPTH]` from where each row starts."""
     columns = channel + tl.arange(0, _DEPTH)[None, :]
     return tl.load(starts[:, None] + columns, mask=columns < channels, other=0)
@@ -120,16 +120,16 @@ def _load_depth(starts: Block, channel: Block, channels: Block) -> Block:
 
 @triton.jit
 def _scan_by_product(
-    cloud: Block,
-    size: Block,
-    queries: Block,
-    centre: Block,
-    own: Block,
-    channels: Block,
-    k: Block,
+    cloud: tl.tensor,
+    size: tl.tensor,
+    queries: tl.tensor,
+    centre: tl.tensor,
+    own: tl.tensor,
+    channels: tl.tensor,
+    k: tl.tensor,
     QUERIES: tl.constexpr,
     SLOTS: tl.constexpr,
-) -> Block:
+) -> tuple:
     """The k nearest, and whether rounding could have kept a nearer point from the candidates."""
     kept, norms = _empty_slots(QUERIES, SLOTS), tl.zeros([QUERIES], tl.float32)
     for first in range(0, size, _POINTS):
@@ -174,16 +174,16 @@ def _scan_by_product(
 
 @triton.jit(do_not_specialize=["clouds", "k", "self_first"])
 def _search(
-    x: Block,
-    y: Block,
-    ptr_x: Block,
-    ptr_y: Block,
-    table: Block,
-    clouds: Block,
-    channels: Block,
-    k: Block,
-    limit: Block,
-    self_first: Block,
+    x: tl.tensor,
+    y: tl.tensor,
+    ptr_x: tl.tensor,
+    ptr_y: tl.tensor,
+    table: tl.tensor,
+    clouds: tl.tensor,
+    channels: tl.tensor,
+    k: tl.tensor,
+    limit: tl.tensor,
+    self_first: tl.tensor,
     QUERIES: tl.constexpr,
     SLOTS: tl.constexpr,
     BY_PRODUCT: tl.constexpr,

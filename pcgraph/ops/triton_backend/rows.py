@@ -7,7 +7,6 @@ from torch import Tensor
 from pcgraph.ops.triton_backend.tiles import (
     CHANNELS,
     ROWS,
-    Block,
     launch,
     leak,
     load_row,
@@ -23,7 +22,7 @@ from pcgraph.ops.triton_backend.tiles import (
 
 
 @triton.jit
-def _affine(z: Block, scale: Block, shift: Block) -> Block:
+def _affine(z: tl.tensor, scale: tl.tensor, shift: tl.tensor) -> tl.tensor:
     """An explicit multiply-add, so that a backward pass gets the forward's very bits."""
     return tl.fma(z, tl.broadcast_to(scale, z.shape), tl.broadcast_to(shift, z.shape))
 
@@ -36,12 +35,12 @@ def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
 
 @triton.jit(do_not_specialize=["count"])
 def _activate(
-    z: Block,
-    scale: Block,
-    shift: Block,
-    out: Block,
-    count: Block,
-    channels: Block,
+    z: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
     rows = own_rows()
@@ -61,14 +60,14 @@ def activate_backward(
 
 @triton.jit(do_not_specialize=["count"])
 def _activate_backward(
-    grad: Block,
-    z: Block,
-    scale: Block,
-    shift: Block,
-    grad_z: Block,
-    sums: Block,
-    count: Block,
-    channels: Block,
+    grad: tl.tensor,
+    z: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    grad_z: tl.tensor,
+    sums: tl.tensor,
+    count: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
     rows = own_rows()
@@ -94,13 +93,13 @@ def pool(
 
 @triton.jit
 def _pool(
-    z: Block,
-    scale: Block,
-    shift: Block,
-    ptr: Block,
-    peak: Block,
-    summed: Block,
-    channels: Block,
+    z: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    ptr: tl.tensor,
+    peak: tl.tensor,
+    summed: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
     run = tl.program_id(0).to(tl.int64)
@@ -139,16 +138,16 @@ def pool_backward(
 
 @triton.jit
 def _pool_backward(
-    grad_peak: Block,
-    grad_sum: Block,
-    z: Block,
-    scale: Block,
-    shift: Block,
-    ptr: Block,
-    peak: Block,
-    grad_z: Block,
-    sums: Block,
-    channels: Block,
+    grad_peak: tl.tensor,
+    grad_sum: tl.tensor,
+    z: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    ptr: tl.tensor,
+    peak: tl.tensor,
+    grad_z: tl.tensor,
+    sums: tl.tensor,
+    channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
     """The first row that equals the peak takes its gradient, which is then spent."""

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pcgraph.ops.triton_backend.tiles import Block, launch
+from pcgraph.ops.triton_backend.tiles import launch
 
 _POINTS = tl.constexpr(1024)
 
@@ -18,7 +18,13 @@ def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, coun
 
 @triton.jit
 def _farthest_points(
-    x: Block, ptr: Block, out_ptr: Block, first: Block, gaps: Block, chosen: Block, channels: Block
+    x: tl.tensor,
+    ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    first: tl.tensor,
+    gaps: tl.tensor,
+    chosen: tl.tensor,
+    channels: tl.tensor,
 ) -> None:
     cloud = tl.program_id(0)
     start, end = tl.load(ptr + cloud), tl.load(ptr + cloud + 1)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-Block = Any  # how kernels annotate pointers, scalars and tiles
+from pcgraph.ops.precision import summing_dtype
 
 # 64 channels are two cache lines of float32, and the tile is 16 values for each of 128 threads.
 ROWS, CHANNELS = tl.constexpr(32), tl.constexpr(64)
@@ -28,28 +28,30 @@ def tile_grid(rows: int, channels: int) -> tuple[int, int]:
 
 
 def sums_like(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    return like.new_empty(shape, dtype=summing_dtype(like))
 
 
 @triton.jit
-def own_rows() -> Block:
+def own_rows() -> tl.tensor:
     return tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
 
 
 @triton.jit
-def own_columns() -> Block:
+def own_columns() -> tl.tensor:
     return tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
 
 
 @triton.jit
-def widened(values: Block) -> Block:
+def widened(values: tl.tensor) -> tl.tensor:
     if values.dtype.is_fp16() or values.dtype.is_bf16():
         values = values.to(tl.float32)
     return values
 
 
 @triton.jit
-def load_tile(matrix: Block, rows: Block, live: Block, channels: Block) -> Block:
+def load_tile(
+    matrix: tl.tensor, rows: tl.tensor, live: tl.tensor, channels: tl.tensor
+) -> tl.tensor:
     """This program's channels of some rows, in float32 or better. Zero where not `live`."""
     columns = own_columns()[None, :]
     mask = live[:, None] & (columns < channels)
@@ -57,14 +59,16 @@ def load_tile(matrix: Block, rows: Block, live: Block, channels: Block) -> Block
 
 
 @triton.jit
-def store_tile(matrix: Block, rows: Block, live: Block, channels: Block, values: Block) -> None:
+def store_tile(
+    matrix: tl.tensor, rows: tl.tensor, live: tl.tensor, channels: tl.tensor, values: tl.tensor
+) -> None:
     columns = own_columns()[None, :]
     mask = live[:, None] & (columns < channels)
     tl.store(matrix + rows[:, None] * channels + columns, values, mask=mask)
 
 
 @triton.jit
-def load_row(matrix: Block, row: Block, channels: Block) -> Block:
+def load_row(matrix: tl.tensor, row: tl.tensor, channels: tl.tensor) -> tl.tensor:
     """`[1, CHANNELS]`."""
     columns = own_columns()
     return widened(tl.load(matrix + row * channels + columns, mask=columns < channels, other=0))[
@@ -73,13 +77,13 @@ def load_row(matrix: Block, row: Block, channels: Block) -> Block:
 
 
 @triton.jit
-def store_row(matrix: Block, row: Block, channels: Block, values: Block) -> None:
+def store_row(matrix: tl.tensor, row: tl.tensor, channels: tl.tensor, values: tl.tensor) -> None:
     columns = own_columns()
     tl.store(matrix + row * channels + columns, values, mask=columns < channels)
 
 
 @triton.jit
-def store_pair(parts: Block, channels: Block, first: Block, second: Block) -> None:
+def store_pair(parts: tl.tensor, channels: tl.tensor, first: tl.tensor, second: tl.tensor) -> None:
     """This program's entry of a `[programs, 2, channels]` tensor."""
     part = tl.program_id(0).to(tl.int64)
     store_row(parts, 2 * part, channels, first)
@@ -88,7 +92,12 @@ def store_pair(parts: Block, channels: Block, first: Block, second: Block) -> No
 
 @triton.jit
 def store_moments(
-    counts: Block, parts: Block, channels: Block, sizes: Block, means: Block, squares: Block
+    counts: tl.tensor,
+    parts: tl.tensor,
+    channels: tl.tensor,
+    sizes: tl.tensor,
+    means: tl.tensor,
+    squares: tl.tensor,
 ) -> None:
     """Merge the moments of a tile's rows, each of which stands for `sizes` values."""
     weights = sizes.to(means.dtype)[:, None]
@@ -100,12 +109,12 @@ def store_moments(
 
 
 @triton.jit
-def leak(sign: Block, value: Block, SLOPE: tl.constexpr) -> Block:
+def leak(sign: tl.tensor, value: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
     """`value` times leaky ReLU's derivative at `sign`."""
     return tl.where(sign > 0, value, value * SLOPE)
 
 
 @triton.jit
-def raised(best: Block, value: Block, live: Block) -> Block:
+def raised(best: tl.tensor, value: tl.tensor, live: tl.tensor) -> tl.tensor:
     """The larger of the two where `live`, and NaN if either is."""
     return tl.where(live[:, None] & ((value > best) | (value != value)), value, best)

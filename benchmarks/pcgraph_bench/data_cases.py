@@ -1,0 +1,114 @@
+"""Cases for preparing meshes, and for the training loop around the model."""
+
+import os
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch_geometric.datasets import ModelNet
+from torch_geometric.transforms import SamplePoints
+
+from pcgraph.datasets import CloudDataset, find_source
+from pcgraph.datasets.folders import FolderSource
+from pcgraph.datasets.source import Request
+from pcgraph.errors import InputError
+from pcgraph.progress import SILENT
+from pcgraph.training.build import build_model
+from pcgraph.training.feed import TrainingFeed
+from pcgraph.training.loop import Trainer
+from pcgraph.training.recipes import resolve
+from pcgraph.training.settings import Settings
+from pcgraph.training.team import ALONE
+from pcgraph.transforms import Preparation
+from pcgraph_bench.case import OURS, Case, Setup, Suite
+
+_MODELNET40_CLOUDS = 9843
+
+
+class _LocalModelNet(ModelNet):
+    """PyG's data set on whichever classes are there, and never from the network."""
+
+    has_download = False
+
+
+def _write_meshes(folder: Path) -> Path:
+    import trimesh
+
+    for number in range(200):
+        mesh = trimesh.creation.icosphere(2 + number % 3).apply_scale(1 + torch.rand(3).numpy())
+        path = folder / f"ball/{'train' if number % 5 else 'test'}/ball_{number:04}.off"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        mesh.export(path, digits=6)
+    return folder
+
+
+def _prepare_case(setup: Setup) -> Case:
+    """From OFF files to cached clouds. Ours also thins its samples by farthest points."""
+    made = TemporaryDirectory()
+    source = find_source(setup.data or _write_meshes(Path(made.name)))
+    if not isinstance(source, FolderSource) or source.up != "z":
+        raise InputError("This case needs meshes laid out as ModelNet's are.")
+
+    def ours(kept: Any = made) -> list[Tensor]:
+        with TemporaryDirectory() as cache, patch.dict(os.environ, PCGRAPH_CACHE=cache):
+            splits = source.load(Request(Preparation(setup.points, "center"), up="y"))
+        return [part.cloud(n) for part in (splits.train, splits.test) for n in range(len(part))]
+
+    def theirs() -> list[Tensor]:
+        with TemporaryDirectory() as root, patch("sys.stderr"):
+            (Path(root) / "raw").symlink_to(source.root.resolve())
+            sample = SamplePoints(setup.points)
+            parts = [
+                _LocalModelNet(root, train=train, pre_transform=sample) for train in (True, False)
+            ]
+        return [data.pos for part in parts for data in part]
+
+    def sizes(clouds: list[Tensor]) -> list[Tensor]:
+        return [torch.stack([(c.amax(0) - c.amin(0)).norm().log() for c in clouds]).sort()[0]]
+
+    return Case(
+        {OURS: ours, "PyG's ModelNet": theirs}, {"clouds": len(source.entries)}, sizes, 0.05
+    )
+
+
+def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
+    """An epoch of `pcgraph train` on random clouds, against its steps on one ready batch."""
+    count = _MODELNET40_CLOUDS if setup.device.type == "cuda" else 4 * setup.clouds
+    values = {
+        "points": setup.points,
+        "k": setup.k,
+        "batch_size": setup.clouds,
+        "backend": setup.backend,
+    }
+    settings = resolve(Settings.of(values | {"lr": 1e-3} | options))
+    sizes, y = torch.full((count,), setup.points), torch.arange(count) % 40
+    dataset = CloudDataset(
+        torch.randn(count * setup.points, 3), sizes, y, ["class"] * 40, [""] * count
+    )
+    feed = TrainingFeed(dataset, settings, setup.device)
+    trainer, batch = (
+        Trainer(build_model(settings, 40).to(setup.device), feed, ALONE),
+        next(iter(feed)),
+    )
+    calls = {
+        OURS: partial(trainer.epoch, 1, 1, SILENT),
+        "its steps alone": lambda: [trainer.step(*batch) for _ in range(len(feed))],
+    }
+    return Case(calls, {"clouds": len(feed) * feed.batch_size}, digest=None)  # type: ignore[arg-type]
+
+
+def prepare_suite(setup: Setup) -> Suite:
+    return {"preparing meshes": partial(_prepare_case, setup)}
+
+
+def epoch_suite(setup: Setup) -> Suite:
+    variants: dict[str, dict[str, Any]] = {"DGCNN epoch": {}}
+    if setup.device.type == "cuda":
+        for backend in dict.fromkeys(setup.backends.values()):
+            fastest = {"backend": backend, "precision": "bf16", "compile": True}
+            variants[f"DGCNN epoch, bf16, compiled, {backend or 'default'} back end"] = fastest
+    return {name: partial(_epoch_case, setup, options) for name, options in variants.items()}

@@ -1,0 +1,211 @@
+import csv
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.loader import DataLoader
+
+from pcgraph import datasets, io
+from pcgraph.datasets import kitti, preparing
+from pcgraph.datasets.cache import cache_folder
+from pcgraph.datasets.packed import stratified_mask
+from pcgraph.datasets.source import MODELNET10, Request
+from pcgraph.errors import InputError
+from samples import EXTENTS, off_text, scan, write_h5, write_release, write_scans
+
+
+def splits_of(path, **options):
+    return datasets.find_source(path).load(Request(**options))
+
+
+def test_shapes_are_seeded_pyg_data():
+    train, test = datasets.load(points=64), datasets.load(train=False, points=64)
+    assert torch.equal(train.values, datasets.load(points=64).values)
+    assert train.num_classes == 10 and not datasets.identical_shapes(train, test)
+    batch = next(iter(DataLoader(train[:100], batch_size=5, shuffle=True)))
+    assert batch.pos.shape == (320, 3) and batch.y.shape == (5,) and batch.x is None
+
+
+def test_the_hdf5_release(tmp_path):
+    write_release(tmp_path / "wrapper/release")
+    kept = datasets.load(tmp_path, points=10, classes=["c", "a"])
+    assert (
+        kept.classes == ["a", "c"]
+        and kept.y.tolist() == [0, 1] * 11
+        and kept[0].pos.shape == (10, 3)
+    )
+    with pytest.raises(InputError, match="no class 'd'"):
+        datasets.load(tmp_path, classes=["d"])
+    with pytest.raises(InputError, match="no 'normal'"):
+        datasets.load(tmp_path, features=["normals"])
+    (tmp_path / "wrapper/release/ply_data_test0.h5").write_bytes(b"cut")
+    with pytest.raises(InputError, match=r"Cannot read.*ply_data_test0"):
+        datasets.load(tmp_path)
+
+
+def test_real_modelnet(real_data):
+    splits = splits_of(real_data / "modelnet40_ply_hdf5_1024", classes=("modelnet10",))
+    assert (len(splits.train), len(splits.test), splits.test.classes) == (3991, 908, MODELNET10)
+    meshes = splits_of(real_data / "ModelNet10-sample.zip")
+    assert (len(meshes.train), len(meshes.test), meshes.test.classes) == (300, 100, MODELNET10)
+    assert not datasets.find_source(real_data / "ModelNet10-sample.zip").any_heading
+
+
+def test_scanobjectnn_takes_one_variant(tmp_path):
+    for variant, count in (("", 4), ("_augmentedrot_scale75", 6)):
+        for split in ("training", "test"):
+            write_h5(
+                tmp_path / f"main_split/{split}_objectdataset{variant}.h5",
+                np.arange(count),
+                mask=[0],
+            )
+    assert len(datasets.load(tmp_path)) == 6
+    plain = datasets.load(tmp_path / "main_split/training_objectdataset.h5")
+    assert len(plain) == 4 and plain.classes[3] == "cabinet"
+
+
+def test_resampled_modelnet(tmp_path):
+    for split, shapes in {"train": ["night_stand_0001", "bed_0001"], "test": ["bed_0002"]}.items():
+        (tmp_path / f"modelnet40_{split}.txt").write_text("\n".join(shapes))
+        for shape in shapes:
+            (tmp_path / shape[:-5]).mkdir(exist_ok=True)
+            values = np.c_[scan("floor"), np.tile([0, 0, -1], (80, 1))]
+            np.savetxt(tmp_path / shape[:-5] / f"{shape}.txt", values, delimiter=",")
+    train = datasets.load(tmp_path, features=["normals"])
+    assert train.classes == ["bed", "night_stand"] and train[0].x[0].tolist() == [0, 0, -1]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{name}/{split}/{number}.xyz", "{split}/{name}/more/{number}.xyz", "all/{name}/{number}.xyz"],
+)
+def test_folder_layouts(tmp_path, pattern):
+    write_scans(tmp_path, pattern)
+    (tmp_path / "README.txt").write_text("Scans")
+    splits = splits_of(tmp_path)
+    assert splits.train.classes == list(EXTENTS) and splits.axes == {".xyz": "z"}
+    assert splits.test.y.tolist() == [0, 0, 1, 1, 2, 2] and len(splits.train) == 24
+    assert len(splits.validation) == (3 if "split" in pattern else 0)
+    assert datasets.find_source(tmp_path).any_heading
+
+
+def test_files_outside_the_split_folders_are_an_error(tmp_path):
+    write_scans(tmp_path, "{name}/{split}/{number}.xyz")
+    (tmp_path / "ball/loose.off").write_text(off_text())
+    with pytest.raises(InputError, match=r"neither, such as ball/loose\.off"):
+        datasets.load(tmp_path)
+
+
+def test_the_order_of_a_listing_does_not_matter(tmp_path, scans, monkeypatch):
+    expected, walk = splits_of(scans), os.walk
+    shutil.copytree(scans, tmp_path / "copy")
+    monkeypatch.setattr(
+        os, "walk", lambda *a, **k: [(p, d[::-1], f[::-1]) for p, d, f in walk(*a, **k)][::-1]
+    )
+    found = splits_of(tmp_path / "copy")
+    assert found.test.names == expected.test.names and torch.equal(
+        found.test.values, expected.test.values
+    )
+
+
+def test_unreadable_files_are_all_listed(tmp_path):
+    write_scans(tmp_path)
+    (tmp_path / "ball/empty.ply").touch()
+    (tmp_path / "pole/flat.xyz").write_text("1 2\n")
+    for _ in ("prepared", "cached"):
+        with pytest.raises(InputError, match=r"(?s)2 of 32.*--skip-bad.*empty\.ply.*flat\.xyz"):
+            datasets.load(tmp_path)
+    assert len(datasets.load(tmp_path, skip_bad=True)) == 24
+
+
+def test_the_cache_notices_every_change(tmp_path, monkeypatch):
+    write_scans(tmp_path, count=3)
+    reads, read = [], io.read
+    monkeypatch.setattr(io, "read", lambda path: reads.append(path) or read(path))
+
+    def prepared(**options):
+        reads.clear()
+        datasets.load(tmp_path, **options)
+        return len(reads)
+
+    assert [prepared(), prepared(), prepared(points=9), prepared(up="y")] == [9, 0, 9, 9]
+    changed, before = tmp_path / "ball/0.xyz", (tmp_path / "ball/0.xyz").stat()
+    changed.write_text(changed.read_text().replace("1", "2"))
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert prepared() == 9
+    shutil.copy(changed, tmp_path / "ball/new.xyz")
+    assert prepared() == 10
+    changed.unlink()
+    assert [prepared(), prepared()] == [9, 0]
+    for cached in cache_folder("clouds").iterdir():
+        cached.write_bytes(cached.read_bytes()[:-5] + b"wrong")
+    assert prepared() == 9
+
+
+def test_interrupted_and_concurrent_preparation(tmp_path, monkeypatch):
+    write_scans(tmp_path, count=4)
+
+    def interrupted(work, jobs):
+        yield work(jobs[0])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(preparing, "on_all_cores", interrupted)
+        datasets.load(tmp_path)
+    with ThreadPoolExecutor(3) as pool:
+        found = [*pool.map(datasets.load, [tmp_path] * 3), datasets.load(tmp_path)]
+    assert all(len(other) == 9 and torch.equal(other.values, found[0].values) for other in found)
+
+
+def test_identical_shapes_are_found(tmp_path):
+    write_scans(tmp_path, "{name}/{split}/{number}.xyz")
+    shutil.copy(tmp_path / "ball/train/5.xyz", tmp_path / "pole/test/twin.xyz")
+    splits = splits_of(tmp_path)
+    assert datasets.identical_shapes(splits.train, splits.test) == [
+        ("pole/test/twin.xyz", "ball/train/5.xyz")
+    ]
+
+
+def test_stratified_shares():
+    y = torch.tensor([0] * 50 + [1] * 4 + [2])
+    assert torch.bincount(y[stratified_mask(y, 0.1, seed=1)], minlength=3).tolist() == [5, 1, 0]
+    assert not torch.equal(stratified_mask(y, 0.1, seed=1), stratified_mask(y, 0.1, seed=2))
+
+
+def test_kitti_boxes_of_our_own(tmp_path):
+    car = np.random.default_rng(0).uniform([8.1, -0.4, 0.1, 0], [11.9, 0.4, 0.9, 1], (40, 4))
+    for frame in ("000", "001"):
+        for folder in ("velodyne", "label_2", "calib"):
+            (tmp_path / folder).mkdir(exist_ok=True)
+        np.r_[car, car + np.array([0, 1, 0, 0])].astype("f4").tofile(
+            tmp_path / f"velodyne/{frame}.bin"
+        )
+        calibration = "R0_rect: 1 0 0 0 1 0 0 0 1\nTr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0\n"
+        (tmp_path / f"calib/{frame}.txt").write_text(calibration)
+        labels = [
+            "Car 0 0 0 0 0 0 0 1 1 4 0 0 10 1.5708",
+            "Van 0 0 0 0 0 0 0 1 1 4 0 0 50 0",
+            "DontCare",
+        ]
+        (tmp_path / f"label_2/{frame}.txt").write_text("\n".join(labels))
+    train = datasets.load(tmp_path, features=["intensity"])
+    assert train.classes == ["Car"] and train.sizes.tolist() == [40] and train[0].x.shape == (40, 1)
+
+
+def test_real_kitti(real_data):
+    rows = list(
+        csv.DictReader((real_data / "kitti/expected.tsv").read_text().splitlines(), delimiter="\t")
+    )
+    found = {
+        (frame, str(line), label): len(data.pos)
+        for frame in {row["frame"] for row in rows}
+        for line, label, data in kitti.boxes(real_data / "kitti/training", frame)
+    }
+    expected = {(r["frame"], r["label_line"], r["class"]): int(r["points_in_box"]) for r in rows}
+    assert found == pytest.approx(expected, abs=2)
+    splits = splits_of(real_data / "kitti")
+    train, test = ({name[:6] for name in part.names} for part in (splits.train, splits.test))
+    assert len(splits.train) + len(splits.test) == len(rows) - 1 and test and not train & test

@@ -1,0 +1,63 @@
+"""Small data and settings that the tests make for themselves."""
+
+import h5py
+import numpy as np
+
+from pcgraph.training.settings import Settings
+
+TINY = {
+    "widths": "8,8", "embedding": 16, "head": "16", "k": 4, "points": 32, "epochs": 2,
+    "batch_size": 8, "optimizer": "adam", "lr": 0.01, "device": "cpu",
+}  # fmt: skip
+# Each class's extent along x, y and z, with z up.
+EXTENTS = {"ball": (1, 1, 1), "floor": (1, 1, 0.02), "pole": (0.05, 0.05, 1)}
+CUBE = np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)], float)
+QUADS = [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
+
+
+def tiny(**changes):
+    return Settings.of({key: v for key, v in (TINY | changes).items() if v is not None})
+
+
+def as_options(**changes):
+    return [f"--{key.replace('_', '-')}={value}" for key, value in (TINY | changes).items()]
+
+
+def scan(name, seed=0, points=80):
+    return np.random.default_rng(seed).normal(size=(points, 3)) * EXTENTS[name]
+
+
+def write_scans(root, pattern="{name}/{number}.xyz", count=10):
+    """Clouds of unequal size. `pattern` may also use `{split}`."""
+    for label, name in enumerate(EXTENTS):
+        for number in range(count):
+            split = "test" if number < 2 else "val" if number == 2 else "train"
+            path = root / pattern.format(name=name, number=number, split=split)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.savetxt(path, scan(name, 100 * label + number, 24 + 8 * number))
+    return root
+
+
+def write_h5(path, labels, points=40, **extra):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(len(labels))
+    with h5py.File(path, "w") as file:
+        file["data"] = random.normal(size=(len(labels), points, 3)).astype("f4")
+        file["label"] = labels
+        for key, values in extra.items():
+            file[key] = values
+
+
+def write_release(root, classes=("a", "b", "c"), train=33, test=9):
+    """The layout of ModelNet40's HDF5 release."""
+    write_h5(root / "ply_data_train0.h5", np.arange(train)[:, None] % len(classes))
+    write_h5(root / "ply_data_test0.h5", np.arange(test)[:, None] % len(classes))
+    (root / "shape_names.txt").write_text("\n".join(classes) + "\n")
+    return root
+
+
+def off_text(vertices=CUBE, faces=QUADS):
+    rows = [*vertices, *([len(face), *face] for face in faces)]
+    return f"OFF\n{len(vertices)} {len(faces)} 0\n" + "".join(
+        " ".join(map(str, r)) + "\n" for r in rows
+    )

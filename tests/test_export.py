@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import pcgraph
+from pcgraph.export import export_run
+from pcgraph.models import MODELS
+from pcgraph.nn import Clouds
+from samples import tiny, write_scans
+
+SIZES = [(1, 40), (3, 17), (2, 3)]  # the last has fewer points than k
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def run(request, tmp_path_factory):
+    """DGCNN's has a feature."""
+    folder = tmp_path_factory.mktemp("export")
+    for path in write_scans(folder / "data", count=4).rglob("*.xyz"):
+        np.savetxt(path, np.loadtxt(path)[:, [0, 1, 2, 0]])
+    options = {"features": "intensity"} if request.param == "dgcnn" else {"k": None}
+    return pcgraph.train(
+        tiny(data=str(folder / "data"), model=request.param, **options), folder / "run"
+    )
+
+
+def examples(run):
+    model = pcgraph.load(run.path, "cpu").model
+    for size in SIZES:
+        inputs = [torch.randn(*size, 3), *[torch.randn(*size, 1)] * model.features]
+        pos, *x = (part.flatten(0, 1) for part in inputs)
+        yield inputs, model(pos, Clouds.uniform(*size), *x).detach()
+
+
+def test_onnx(run, tmp_path):
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    export_run(run.path, tmp_path / "model.onnx")
+    assert {node.domain for node in onnx.load(tmp_path / "model.onnx").graph.node} == {""}
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    session = runtime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == run.record.classes
+    assert json.loads(metadata["preprocessing"])["points"] == 32
+    assert session.get_inputs()[0].shape == ["clouds", "points", 3]
+    for inputs, expected in examples(run):
+        feed = {name: part.numpy() for name, part in zip(("pos", "features"), inputs, strict=False)}
+        assert_allclose(session.run(["logits"], feed)[0], expected, atol=1e-4)
+
+
+def test_the_program_loads_without_pcgraph(run, tmp_path):
+    export_run(run.path, tmp_path / "model.pt2")
+    torch.save(list(examples(run)), tmp_path / "examples.pt")
+    script = """
+import sys, torch
+sys.modules["pcgraph"] = sys.modules["torch_geometric"] = None
+model = torch.export.load("model.pt2").module()
+for inputs, expected in torch.load("examples.pt"):
+    torch.testing.assert_close(model(*inputs), expected, atol=1e-4, rtol=0)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
