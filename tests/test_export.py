@@ -13,7 +13,8 @@ from pcgraph.models import MODELS
 from pcgraph.nn import Clouds
 from samples import tiny, write_scans
 
-SIZES = [(1, 40), (3, 17), (2, 3)]  # the last has fewer points than k
+# The last has fewer points than k, which a program from torch 2.7 refuses.
+SIZES = [(1, 40), (3, 17), (2, 3 if torch.__version__ >= "2.8" else 5)]
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -61,4 +62,7 @@ model = torch.export.load("model.pt2").module()
 for inputs, expected in torch.load("examples.pt"):
     torch.testing.assert_close(model(*inputs), expected, atol=1e-4, rtol=0)
 """
-    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-300:]

@@ -24,7 +24,7 @@ def show(
         int | None, typer.Option(min=1, max=100, help="Clouds to draw (12; with --run 4).")
     ] = None,
     points: Annotated[
-        int | None, typer.Option(min=1, help="Points a cloud (1024, or the run's).")
+        int | None, typer.Option(min=1, help="Points a cloud without --run (1024).")
     ] = None,
     up: Up = None,
 ) -> None:

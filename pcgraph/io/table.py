@@ -16,6 +16,7 @@ _NUMBER = re.compile(
     r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SPREADSHEET_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?]|#+\s*[,;\t])")
 _BLANK = ' \t,;|"\x1a'
 # A title and a header are looked for in this many lines.
 _TOP_LINES = 200
@@ -96,7 +97,7 @@ def _layout(lines: list[Line]) -> _Layout:
 
 
 def _is_comment(text: str) -> bool:
-    return text.lstrip().startswith(("#", "//", "%"))
+    return text.lstrip().startswith(("#", "//", "%")) and not _SPREADSHEET_ERROR.match(text)
 
 
 def read_table(content: bytes) -> Cloud:
@@ -148,7 +149,7 @@ def _aligned(names: list[str], width: int, row: Line) -> list[str]:
 def _parse(
     rows: list[Line], delimiter: str | None, used: list[int], coordinates: list[int]
 ) -> Array:
-    """The used columns as numbers. The fast parser takes clean tables, and the careful one the rest."""
+    """The used columns. A fast parser takes clean tables, and a careful one the rest."""
     texts = [text for _, text in rows]
     # Commas that are not all separators would shift the columns without making a bad number.
     if delimiter != "," or len({text.rstrip(_BLANK).count(",") for text in texts}) == 1:

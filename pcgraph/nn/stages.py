@@ -60,7 +60,8 @@ def _flatten(step: Any, steps: list[Any]) -> str | None:
     elif kind is pyg.MLP:
         if step.training and any(rate > 0 for rate in step.dropout):
             return "dropout is active"
-        for linear, norm in zip(step.lins, step.norms, strict=False):
+        for depth, norm in enumerate(step.norms):
+            linear = step.lins[depth]
             parts += [linear, step.act, norm] if step.act_first else [linear, norm, step.act]
         if step.plain_last:
             parts.append(step.lins[-1])

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.ops.runs import Runs
+
+_SIZES_NEED_MARKING = torch.__version__ < "2.9"
 
 
 @dataclass(frozen=True)
@@ -115,14 +118,18 @@ def _traced(batch: Tensor, count: int | None) -> Clouds:
     """`Clouds.of` for the compiler, which cannot branch on the values in `batch`."""
     in_order = (batch[1:] >= batch[:-1]).all() & (batch[0] >= 0)
     torch._assert_async(in_order, "Expected 'batch' to be sorted and not negative.")
-    if count is None:
-        count = batch[-1].item() + 1  # type: ignore[assignment]
-    assert count is not None
-    torch._check(count >= 1)
+    count = traced_size(batch[-1] + 1, 1) if count is None else count
     ptr = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
-    largest = (ptr[1:] - ptr[:-1]).max().item()
-    torch._check(largest >= 1)
-    return Clouds(batch, ptr, ptr.cpu(), 0, largest, False)  # type: ignore[arg-type]
+    return Clouds(batch, ptr, ptr.cpu(), 0, traced_size((ptr[1:] - ptr[:-1]).max(), 1), False)
+
+
+def traced_size(value: Tensor, least: int) -> int:
+    """A tensor's value as a size that the compiler can reason about."""
+    size: Any = value.item()
+    if _SIZES_NEED_MARKING:
+        torch._check_is_size(size)
+    torch._check(size >= least)
+    return size
 
 
 def require_finite(*points: Tensor) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from pcgraph.errors import InputError
 from pcgraph.ops import custom_ops
 from pcgraph.ops.backends import choose
-from pcgraph.ops.clouds import Clouds, require_finite
+from pcgraph.ops.clouds import Clouds, require_finite, traced_size
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import without_autocast
 from pcgraph.ops.torch_backend import neighbors
@@ -94,8 +94,7 @@ def farthest_points(
     if x.is_cpu and backend not in (None, "numba") and not torch.compiler.is_compiling():
         require_finite(x)
     out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    total = out_ptr[-1].item()
-    torch._check(total >= 0)
+    total = traced_size(out_ptr[-1], 1)
     out_ptr = out_ptr.to(x.device, non_blocking=True)
     return custom_ops.farthest_points(choose(backend, x), x, clouds.ptr, out_ptr, first, total)
 
@@ -148,7 +147,8 @@ def _table(
             return clouds.ptr.new_empty(len(y), 0)
         k = min(k, clouds.largest)
     elif clouds.equal:
-        k = torch.sym_min(k, clouds.largest)
+        # Dynamo traces the built-in. Other tracers would pin the size to one side of it.
+        k = (min if torch.compiler.is_dynamo_compiling() else torch.sym_min)(k, clouds.largest)
     if backend == "triton" and (k > _MOST_TRITON_K or x.dtype == torch.float64):
         backend = "torch"
     # Numba checks for itself, and on another device this would wait for it.

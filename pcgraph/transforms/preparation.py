@@ -76,7 +76,7 @@ class Preparation:
         columns["pos"] = columns["pos"] - columns["pos"][0]
         if is_mesh:
             columns = _sample_surface(
-                columns, data.face.numpy(), max(4 * self.points, 4096), random
+                columns, data.face.numpy(), max(2 * self.points, 2048), random
             )
         elif len(data.pos) > (most := max(_MOST_CANDIDATES, self.points)):
             kept = random.choice(len(data.pos), most, replace=False)

@@ -32,6 +32,10 @@ def show(
     path = _unused(Path(source).stem or "clouds") if out is None else Path(out)
     if path.suffix.lower() not in (".png", ".html") or not path.parent.is_dir():
         raise InputError(f"Expected a .png or .html file in a folder that exists, got {path}.")
+    if run is not None and points is not None:
+        raise InputError(
+            "A run sees the number of points that it was trained on. Leave out --points."
+        )
     classifier = None if run is None else Classifier(run, "cpu")
     base = Preparation() if classifier is None else classifier.preparation
     request = Request(

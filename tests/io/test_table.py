@@ -38,6 +38,8 @@ REFUSED = {
     "1 2 3\n4 5\n": "Line 2 has 2 values",
     "1 2 3\n4 five 6\n": "Line 2.*'five'",
     "x,y,z\n1,,3\n4,5,6\n": "Line 2",
+    "x,y,z\n#DIV/0!,2,3\n4,5,6\n": "Line 2.*'#DIV/0!'",
+    "1,2,3\n#N/A,5,6\n": "Line 2.*'#N/A'",
     "1,234\t2,500\t7\n": "decimals or thousands",
     "1.234,5;2;3\n": "plain number",
     "3\n1 2 3\n": "cut off",

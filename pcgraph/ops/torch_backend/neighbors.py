@@ -19,14 +19,16 @@ def search(
 
     def search_block(first: int, last: int, points: int, queries: int, skip: int) -> Tensor:
         """`[clouds, queries, k]` for some clouds, leaving out their first `skip` queries."""
-        width = torch.sym_max(points, k + 1)
-        ids = of_x.ptr[first:last, None] + torch.arange(width, device=x.device)
+        # Room for k and the runner-up. A tracer follows a sum more readily than a maximum.
+        width = points + k if traced else max(points, k + 1)
+        starts = of_x.ptr[first:last, None]
+        ids = starts + torch.arange(width, device=x.device)
         real = ids < of_x.ptr[first + 1 : last + 1, None]
         rows = of_y.ptr[first:last, None] + torch.arange(queries, device=x.device) + skip
-        own = (rows - ids[:, :1]).clamp(max=width - 1) if self_first else None
+        own = (rows - starts).clamp(max=width - 1) if self_first else None
         padded = x[ids.clamp(max=x.size(0) - 1)], y[rows.clamp(max=y.size(0) - 1)]
         found = _nearest(*padded, real, own, k, limit)
-        return torch.where(found >= 0, found + ids[:, :1, None], -1)
+        return torch.where(found >= 0, found + starts.unsqueeze(2), -1)
 
     if traced:
         return search_block(0, of_x.count, of_x.largest, of_y.largest, 0)[of_y.batch, places]
@@ -65,9 +67,12 @@ def _direct(points: Tensor, queries: Tensor) -> Tensor:
     """`[clouds, queries, points]` squared distances, by direct differences."""
     if points.size(2) > _DIRECT_CHANNELS:
         return torch.cdist(queries, points, compute_mode="donot_use_mm_for_euclid_dist").square()
-    squares = (queries[:, :, None, 0] - points[:, None, :, 0]).square()
-    for channel in range(1, points.size(2)):
-        difference = queries[:, :, None, channel] - points[:, None, :, channel]
+    differences = (
+        q.unsqueeze(2) - p.unsqueeze(1)
+        for q, p in zip(queries.unbind(2), points.unbind(2), strict=True)
+    )
+    squares = next(differences).square()
+    for difference in differences:
         squares.addcmul_(difference, difference)
     return squares
 
@@ -76,9 +81,9 @@ def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Ten
     """The k lowest keys of real points and their positions, with the point itself first."""
     # NaN becomes a large number, so that a row has as many neighbours as its cloud's size promises.
     huge = torch.finfo(keys.dtype).max
-    keys = keys.nan_to_num_(huge, huge, huge).masked_fill_(~real[:, None], torch.inf)
+    keys = keys.nan_to_num_(huge, huge, huge).masked_fill_(~real.unsqueeze(1), torch.inf)
     if own is not None:
-        keys.scatter_(2, own[:, :, None], -torch.inf)
+        keys.scatter_(2, own.unsqueeze(2), -torch.inf)
     return keys.topk(k, largest=False)
 
 
@@ -104,12 +109,12 @@ def _lowest_by_product(
     and traced code use float64 instead."""
     recheck = (points.is_cpu or points.is_mps) and not torch.compiler.is_compiling()
     p, q = (points, queries) if recheck else (points.double(), queries.double())
-    inside = real[:, :, None]
+    inside = real.unsqueeze(2)
     centre = torch.where(inside, p, 0).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(
         min=1
     )
     p, q = p - centre, q - centre
-    scores = torch.baddbmm(p.square().sum(2)[:, None], q, p.transpose(1, 2), alpha=-2)
+    scores = torch.baddbmm(p.square().sum(2).unsqueeze(1), q, p.transpose(1, 2), alpha=-2)
     if not recheck:
         return _lowest(scores, real, own, k)
 
