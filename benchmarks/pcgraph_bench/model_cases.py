@@ -145,7 +145,7 @@ def scaling_suite(setup: Setup) -> Suite:
             _own_case, setup, {OURS: uneven, "equal clouds": even}
         ),
         "DGCNN step, ten times the clouds": partial(
-            _own_case, setup, {OURS: equal * 10, "one time": equal}
+            _own_case, setup, {OURS: equal * 10, "a tenth of them": equal}
         ),
         "DGCNN inference, one cloud of 50,000": partial(_own_case, setup, {OURS: [50_000]}, False),
     }

@@ -89,7 +89,7 @@ def bench(
 
 def _show(result: "Result") -> None:
     ratios = [
-        f"{t.name} is {t.speedup:.2f}x as fast as {result.fastest_peer}"
+        f"{t.name} is {t.speedup:.3g}x as fast as {result.fastest_peer}"
         for t in result.timings
         if t.speedup
     ]

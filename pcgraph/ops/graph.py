@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +24,13 @@ class Graph:
             raise ValueError(
                 f"Expected 'flow' to be 'source_to_target' or 'target_to_source', got {flow!r}."
             )
-        ends = [self.source, self.runs.index]
-        return torch.stack(ends if flow == "source_to_target" else ends[::-1])
+        runs = self.runs
+        if runs.width is None:
+            ends = [self.source, runs.index]
+        else:  # the targets are written once, straight into the result
+            targets = torch.arange(runs.count, device=runs.ptr.device)[:, None]
+            ends = [self.source.view(-1, runs.width), targets.expand(-1, runs.width)]
+        return torch.stack(ends if flow == "source_to_target" else ends[::-1]).flatten(1)
 
     @staticmethod
     def from_full_table(table: Tensor, sources: int) -> Graph:
@@ -35,6 +41,10 @@ class Graph:
     @staticmethod
     def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
         """From rows that end in -1. Knowing the number of edges saves a read from the device."""
+        if table.is_cpu and not torch.compiler.is_compiling():  # NumPy's masks are far faster
+            mask = table.numpy() >= 0
+            ptr = torch.from_numpy(np.r_[0, mask.sum(1).cumsum()])
+            return Graph(Runs(ptr, int(ptr[-1])), torch.from_numpy(table.numpy()[mask]), sources)
         real = table >= 0
         ptr = torch.cat([table.new_zeros(1), real.sum(1).cumsum(0)])
         if edges is None:

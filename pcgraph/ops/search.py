@@ -14,7 +14,7 @@ from pcgraph.ops.precision import without_autocast
 from pcgraph.ops.torch_backend import neighbors
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
-_FIRST_RADIUS_WIDTH = 128
+_FIRST_RADIUS_WIDTH = 64
 # More keys than this would not fit in registers. It is k = 128 and the point itself.
 _MOST_TRITON_K = 129
 

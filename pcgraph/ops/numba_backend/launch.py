@@ -60,7 +60,7 @@ def launch(
             errors.append(error)
 
     # A kernel's first call compiles it, which Ctrl-C can only stop on the calling thread.
-    if not function.signatures:  # type: ignore[attr-defined]
+    if not function.overloads:  # type: ignore[attr-defined]
         counter[0] = 1 << 62
         with event.install_listener("numba:compile", _CompileNotice()):
             function(counter, *arrays, *buffers())

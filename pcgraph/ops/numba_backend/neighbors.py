@@ -1,7 +1,7 @@
 """Neighbour search: each cloud goes to the scan or to the tree."""
 
-import numpy as np
-import torch
+import math
+
 from torch import Tensor
 
 from pcgraph.ops.clouds import require_finite
@@ -21,13 +21,16 @@ def search(
     x, y = x.contiguous(), y.contiguous()
     require_finite(*((x,) if self_first else (x, y)))  # the kernels would index by NaN
     table = empty(ptr_x, len(y), k)
-    spans = torch.stack([ptr_x[:-1], ptr_x[1:], ptr_y[:-1], ptr_y[1:]], 1).numpy()
-    points, queries = spans[:, 1] - spans[:, 0], spans[:, 3] - spans[:, 2]
-    for _, _, first, last in spans[points == 0]:
-        table[first:last] = -1
-    large = (points >= _TREE_POINTS.get(x.size(1), np.inf)) & (queries >= _TREE_QUERIES)
-    for span in spans[large]:
-        search_tree(x, y, span, limit, self_first, table)
-    if (small := ~large & (points > 0)).any():
-        scan(x, y, spans[small], limit, self_first, table)
+    starts_x, starts_y, small = ptr_x.tolist(), ptr_y.tolist(), []
+    tree_points = _TREE_POINTS.get(x.size(1), math.inf)
+    for span in zip(starts_x, starts_x[1:], starts_y, starts_y[1:], strict=False):
+        start, end, first, last = span
+        if start == end:
+            table[first:last] = -1
+        elif end - start >= tree_points and last - first >= _TREE_QUERIES:
+            search_tree(x, y, span, limit, self_first, table)
+        elif last > first:
+            small.append(span)
+    if small:
+        scan(x, y, small, limit, self_first, table)
     return table

@@ -31,21 +31,28 @@ from pcgraph.ops.numba_backend.tasks import claim
 
 # Up to here direct differences cost less than the product and its recheck.
 _DIRECT_CHANNELS = 12
+# So they do in any cloud of up to this many values.
+_DIRECT_VALUES = 8192
 _BLOCK_ROWS = 4 * TILE_ROWS
 
+Span = tuple[int, int, int, int]  # a cloud's first point and end, and its first query and end
 
-def scan(x: Tensor, y: Tensor, spans: Array, limit: float, self_first: bool, table: Tensor) -> None:
-    """Fill the table's rows for clouds given as (first point, end, first query, end) spans."""
-    points, queries = spans[:, 1] - spans[:, 0], spans[:, 3] - spans[:, 2]
+
+def scan(
+    x: Tensor, y: Tensor, spans: list[Span], limit: float, self_first: bool, table: Tensor
+) -> None:
+    """Fill the table's rows for some clouds."""
+    channels, width = x.size(1), lane_count(x)
+    capacity = padded(max(end - start for start, end, _, _ in spans), x)
     # A thread lays out each cloud that it works on, so clouds are split only to share the load.
-    step = max(4 * _BLOCK_ROWS, int(queries.sum()) // (8 * torch.get_num_threads()))
-    pieces = -(-queries // step)
-    tasks = np.repeat(spans, pieces, axis=0)
-    tasks[:, 2] += step * (np.arange(len(tasks)) - np.repeat(pieces.cumsum() - pieces, pieces))
-    tasks[:, 3] = np.minimum(tasks[:, 3], tasks[:, 2] + step)
-    work = float(queries @ (points + 1000)) * (1 + x.size(1) / 16)
-    epsilon = torch.finfo(x.dtype).eps
-    channels, capacity, width = x.size(1), padded(int(points.max()), x), lane_count(x)
+    step = max(4 * _BLOCK_ROWS, len(y) // (8 * torch.get_num_threads()))
+    pieces = [
+        (a, b, q, min(q + step, last))
+        for a, b, first, last in spans
+        for q in range(first, last, step)
+    ]
+    tasks, epsilon = np.array(pieces, np.int64), torch.finfo(x.dtype).eps
+    work = len(y) * (capacity + 1000) * (1 + channels / 16)
 
     def buffers() -> tuple:
         # The extra cache line keeps a tile's rows out of each other's cache sets.
@@ -115,15 +122,18 @@ def _scan(
 ) -> None:
     """The k nearest, or with a finite `limit` on the squared distance, the first k within it."""
     width, channels, k = lanes(x), x.shape[1], table.shape[1]
-    direct, by_radius = channels <= _DIRECT_CHANNELS, limit < np.inf
+    by_radius = limit < np.inf
     space, ceiling, laid_out = Workspace(*fields), np.finfo(x.dtype).max, -1
 
     for task in claim(counter, len(tasks)):
         start, last_query = tasks[task, 0], tasks[task, 3]
         points = x[start : tasks[task, 1]]
         size = blocks(len(points), width) * width
+        direct = channels <= _DIRECT_CHANNELS or size * channels <= _DIRECT_VALUES
         if start != laid_out:
             laid_out = start
+            for column in range(0, channels, width):
+                store(centre, column, filled(centre, 0))
             if not direct:
                 _find_centre(points, centre)
                 for point in range(size):
@@ -149,20 +159,28 @@ def _scan(
                         panel = panels[column // width * channels :]
                         store(row_scores, column, squared_distances(query, panel))
                 norm = 0.0 if direct else _squared_distance(query, centre)
-                bound = limit - norm if by_radius else kth_bound(row_scores, k, space.minima)
+                bound = limit - norm  # infinite in a search for the nearest
+                if not by_radius and len(points) > 2 * k:
+                    bound = kth_bound(row_scores, k, space.minima)
                 if not direct:
                     # A score is within (channels + 8) epsilon (|q|^2 + |p|^2) of the truth, and
                     # |p|^2 <= 2 |q|^2 + 2 d^2. Both the bound and a candidate may be off.
                     bound += 2 * (channels + 8) * epsilon * (3 * norm + 2 * abs(bound + norm))
-                passed = positions_within(row_scores, min(bound, ceiling), space.ids)
+                passed = positions_within(row_scores, min(bound, ceiling), space.positions)
 
-                count = 0
+                own, count = first + row - start if self_first else -1, 0
+                if self_first:
+                    space.keys[0], space.ids[0], count = -1, first + row, 1
+                unbeatable = count  # candidates come by index, so no later one can displace these
                 for candidate in range(passed):
-                    point = space.ids[candidate]
+                    point = space.positions[candidate]
                     key = row_scores[point] if direct else _squared_distance(query, points[point])
-                    if key < limit:
-                        is_self = self_first and start + point == first + row
-                        space.keys[count] = -1 if is_self else point if by_radius else key
-                        space.ids[count] = start + point
-                        count += 1
+                    if unbeatable >= k:
+                        break
+                    if key < limit and point != own:
+                        space.keys[count], space.ids[count] = (
+                            point if by_radius else key,
+                            start + point,
+                        )
+                        count, unbeatable = count + 1, unbeatable + (by_radius or key == 0)
                 keep_lowest(space, count, table[first + row])

@@ -26,9 +26,12 @@ class Workspace(NamedTuple):
     """One thread's buffers."""
 
     minima: Array  # of strided groups of scores
+    positions: Array  # of the scores that pass
     ids: Array  # the candidates
     keys: Array  # what they are ordered by
-    kept_keys: Array
+    ranked_ids: Array
+    ranked_keys: Array
+    ties: Array  # for each rank, how many candidates have had it
 
 
 def workspace(like: Tensor, k: int, points: int) -> tuple[Array, ...]:
@@ -36,7 +39,9 @@ def workspace(like: Tensor, k: int, points: int) -> tuple[Array, ...]:
     room = padded(points, like) + 2 * lane_count(like)
     # With twice k groups, about 1.4 k scores pass the bound.
     minima = scratch(like, padded(2 * k, like))
-    return minima, np.empty(room, np.int64), scratch(like, room), scratch(like, k)
+    positions, ids, ranked_ids, ties = np.empty((4, room), np.int64)
+    keys, ranked_keys = scratch(like, 2, room)
+    return minima, positions, ids, keys, ranked_ids, ranked_keys, ties
 
 
 @helper
@@ -92,11 +97,11 @@ def keep_lowest(space: Workspace, count: int, out: Array) -> None:
     # Ranking is quadratic, so a crowd of candidates (duplicate points) is taken in rounds.
     room = len(space.minima) + lanes(keys)
     held = min(count, room)
-    _rank(space, held, out)
+    _rank(space, held)
     waiting = held
     while waiting < count:
         for slot in range(k):
-            ids[slot], keys[slot] = out[slot], space.kept_keys[slot]
+            ids[slot], keys[slot] = space.ranked_ids[slot], space.ranked_keys[slot]
         held, worst_key, worst_id = k, keys[k - 1], ids[k - 1]
         while waiting < count and held < room:
             key, point = keys[waiting], ids[waiting]
@@ -104,23 +109,28 @@ def keep_lowest(space: Workspace, count: int, out: Array) -> None:
                 ids[held], keys[held] = point, key
                 held += 1
             waiting += 1
-        _rank(space, held, out)
+        _rank(space, held)
+    for slot in range(k):
+        out[slot] = space.ranked_ids[slot] if slot < count else -1
 
 
 @helper
-def _rank(space: Workspace, count: int, out: Array) -> None:
+def _rank(space: Workspace, count: int) -> None:
     """Put each of the first candidates in the slot given by how many keys are below its own."""
-    width, keys = lanes(space.keys), space.keys
+    width, keys, ranked = lanes(space.keys), space.keys, space.ranked_ids
     for column in range(count, blocks(count, width) * width):
         keys[column] = np.inf
-    for slot in range(len(out)):
-        out[slot] = -1
+    for rank in range(count):
+        space.ties[rank] = 0
     for candidate in range(count):
-        key, point, slot = keys[candidate], space.ids[candidate], 0
+        key, point, rank = keys[candidate], space.ids[candidate], 0
         for column in range(0, count, width):
-            slot += count_bits(bits(load_whole(keys, column) < key))
-        while slot < len(out) and out[slot] >= 0:  # taken by an equal key
-            out[slot], point = min(out[slot], point), max(out[slot], point)
-            slot += 1
-        if slot < len(out):
-            out[slot], space.kept_keys[slot] = point, key
+            rank += count_bits(bits(load_whole(keys, column) < key))
+        # Equal keys share the slots from their rank on, in the order of their ids.
+        slot = rank + space.ties[rank]
+        space.ties[rank] += 1
+        space.ranked_keys[slot] = key
+        while slot > rank and ranked[slot - 1] > point:
+            ranked[slot] = ranked[slot - 1]
+            slot -= 1
+        ranked[slot] = point

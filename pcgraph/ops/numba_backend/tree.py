@@ -19,7 +19,7 @@ from pcgraph.ops.numba_backend.launch import (
     launch,
     scratch,
 )
-from pcgraph.ops.numba_backend.scan import lay_out
+from pcgraph.ops.numba_backend.scan import Span, lay_out
 from pcgraph.ops.numba_backend.selection import (
     Workspace,
     keep_lowest,
@@ -35,10 +35,10 @@ _QUERIES_A_TASK = 256
 
 
 def search_tree(
-    x: Tensor, y: Tensor, span: Array, limit: float, self_first: bool, table: Tensor
+    x: Tensor, y: Tensor, span: Span, limit: float, self_first: bool, table: Tensor
 ) -> None:
-    """Fill the table's rows for the cloud (first point, end, first query, end)."""
-    start, end, first_query, last_query = span.tolist()
+    """Fill the table's rows for one cloud."""
+    start, end, first_query, last_query = span
     points, ids = x[start:end].clone(memory_format=torch.contiguous_format), np.arange(start, end)
     leaves = -(-len(points) // lane_count(x))
     depth = (leaves - 1).bit_length()
@@ -191,10 +191,10 @@ def _query(
                     bound = min(bound, kth_bound(scores[: seen * width], k, space.minima))
                     next_bound *= 4
 
-            passed = positions_within(scores[: seen * width], min(bound, ceiling), space.ids)
+            passed = positions_within(scores[: seen * width], min(bound, ceiling), space.positions)
             count = 0
             for candidate in range(passed):
-                position = space.ids[candidate]
+                position = space.positions[candidate]
                 point = ids[visited[position // width] * width + position % width]
                 if scores[position] < limit:
                     key = point if by_radius else scores[position]
