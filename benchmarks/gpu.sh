@@ -17,7 +17,7 @@ part() {
     local seconds=$(($1 < deadline - SECONDS ? $1 : deadline - SECONDS))
     shift
     echo "== $*"
-    ((seconds > 0)) && timeout --kill-after=5 "$seconds" "$python" "$@" || {
+    ((seconds > 0)) && timeout --signal=INT --kill-after=5 "$seconds" "$python" "$@" || {
         echo "== failed or out of time: $*"
         status=1
     }
@@ -28,10 +28,12 @@ bench() {
         --out "$out/cuda-$2.json" --plot "$out/cuda-$2.png" "${@:3}"
 }
 
-part 130 -m pytest -q -k 'cuda and not compile' tests/nn tests/models tests/training/test_on_cuda.py
-bench 45 knn
-bench 60 edgeconv
-bench 150 model
-bench 60 sweep --no-compiled-peers
-bench 120 epoch
+part 70 -m pytest -q tests/training/test_on_cuda.py -k 'not compile'
+part 80 -m pytest -q tests/nn tests/models -k 'cuda and not compile'
+bench 40 knn
+bench 50 edgeconv
+bench 130 model
+bench 70 epoch
+bench 30 sweep --no-compiled-peers
+part 120 -m pytest -q tests/training/test_on_cuda.py -k compile # in whatever time is left
 exit $status

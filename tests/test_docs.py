@@ -24,7 +24,9 @@ def test_the_example_study_is_valid():
     assert len(Study.of(tomllib.loads(text)).cells()) == 4
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
+    for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
         assert (page.parent / target).exists(), target

@@ -12,8 +12,8 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 Device = Annotated[str, typer.Option(help=Settings.model_fields["device"].description)]
 Up = Annotated[
-    str | None,
-    typer.Option(metavar="x|y|z", help="The files' up axis (as in training, or the format's)."),
+    Literal["x", "y", "z"] | None,
+    typer.Option(help="The files' up axis (as in training, or the format's)."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")]
 

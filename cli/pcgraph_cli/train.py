@@ -7,7 +7,7 @@ import typer
 
 from pcgraph.errors import InputError
 from pcgraph.training.allocator import keep_freed_pages
-from pcgraph.training.settings import Settings, read_toml
+from pcgraph.training.settings import Settings, overridden, read_toml
 from pcgraph_cli import terminal
 from pcgraph_cli.evaluate import headline
 from pcgraph_cli.options import given, takes_settings
@@ -29,7 +29,7 @@ def train(
     values = given(options)
     if resume and (out or config or values.keys() - {"device"}):
         raise InputError("--resume uses the run's own settings. It takes no option but --device.")
-    settings = Settings.of((read_toml(config) if config else {}) | values)
+    settings = Settings.of(overridden(read_toml(config) if config else {}, values))
 
     from pcgraph.training import fit
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcgraph import io
-from pcgraph.datasets.packed import stratified_mask
 from pcgraph.datasets.preparing import Labelled, as_dataset, prepare_cached, prepare_file
-from pcgraph.datasets.source import TEST_SHARE, Request, Source, Splits
+from pcgraph.datasets.source import TEST_SHARE, Request, Source, Splits, held_out
 from pcgraph.errors import InputError
+from pcgraph.io.formats import is_hidden
+from pcgraph.io.table_layout import ProseError
 from pcgraph.io.text import read_lines
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -39,15 +40,25 @@ class FolderSource(Source):
 
         def prepare(job: tuple[str, str]) -> list[Labelled]:
             name, up = job
-            return [(name, entries[name].label, prepare_file(paths[name], request.preparation, up))]
+            try:
+                cloud = prepare_file(paths[name], request.preparation, up)
+            except ProseError:
+                return []
+            return [(name, entries[name].label, cloud)]
 
         clouds = prepare_cached(
             prepare, list(ups.items()), list(paths.values()), self.root, request
         )
+        used = {name.split("/")[0] for name, _, _ in clouds}
+        folders = sorted(entry.name for entry in self.root.iterdir() if entry.is_dir())
+        if request.classes is None and (
+            idle := [f for f in folders if f not in used and not is_hidden(f)]
+        ):
+            request.progress.note(f"Folders with no cloud or mesh: {', '.join(idle)}")
+        classes = sorted({label for _, label, _ in clouds})
         splits = [entries[name].split for name, _, _ in clouds]
         if None in splits:
-            # Not the run's seed: every run on this folder is scored on the same shapes.
-            held = stratified_mask(as_dataset(clouds, classes).y, TEST_SHARE, seed=0).tolist()
+            held = held_out([name for name, _, _ in clouds], [label for _, label, _ in clouds])
             splits = ["test" if chosen or request.all_for_test else "train" for chosen in held]
         elif "test" not in splits:
             splits = ["test" if split == "val" else split for split in splits]
@@ -55,7 +66,7 @@ class FolderSource(Source):
         return Splits(
             as_dataset([cloud for cloud, split in pairs if split != "test"], classes),
             as_dataset([cloud for cloud, split in pairs if split == "test"], classes),
-            {paths[name].suffix.lower(): up for name, up in ups.items()},
+            {paths[name].suffix.lower(): ups[name] for name, _, _ in clouds},
             frozenset(cloud[0] for cloud, split in pairs if split == "val"),
         )
 
@@ -77,16 +88,20 @@ def find_resampled(root: Path) -> FolderSource | None:
 
 def find_folders(root: Path) -> FolderSource | None:
     """`<class>/<split>/`, `<split>/<class>/` or `<class>/`, with any folders below those."""
-    entries = []
-    for path in io.find_files(root):
-        name, folders = path.relative_to(root).as_posix(), path.relative_to(root).parts[:-1]
-        splits = [_SPLITS.get(folder.lower()) for folder in folders[:2]]
-        if folders and not splits[0]:
-            entries.append(Entry(name, folders[0], splits[-1]))
-        elif len(folders) > 1:
-            entries.append(Entry(name, folders[1], splits[0]))
-    if not entries:
+    found = [path.relative_to(root).parts for path in io.find_files(root)]
+    found = [parts for parts in found if len(parts) > 1]
+    if not found:
         return None
+    tops = {parts[0]: _SPLITS.get(parts[0].lower()) for parts in found}
+    # One such name among others is a class: a train is a vehicle too.
+    if all(tops.values()) or len(set(tops.values()) - {None}) > 1:
+        if odd := next((parts for parts in found if not tops[parts[0]] or len(parts) < 3), None):
+            raise InputError(f"Expected <train|test>/<class>/ in {root}, got {'/'.join(odd)}.")
+        entries = [Entry("/".join(parts), parts[1], tops[parts[0]]) for parts in found]
+    else:
+        entries = [
+            Entry("/".join(parts), parts[0], _SPLITS.get(parts[1].lower())) for parts in found
+        ]
     kinds = Counter(entry.split is None for entry in entries)
     if len(kinds) > 1:
         loose = next(entry.name for entry in entries if entry.split is None)

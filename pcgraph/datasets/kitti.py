@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch_geometric.data import Data
 
 from pcgraph import io
-from pcgraph.datasets.packed import stratified_mask
 from pcgraph.datasets.preparing import Labelled, as_dataset, prepare_cached
-from pcgraph.datasets.source import TEST_SHARE, Request, Source, Splits
+from pcgraph.datasets.source import Request, Source, Splits, held_out
 from pcgraph.errors import InputError
 
 # Fewer points than this show no shape.
@@ -87,8 +85,12 @@ class KittiSource(Source):
                 f"{FEWEST_POINTS} points."
             )
 
-        held = stratified_mask(torch.zeros(len(frames)), TEST_SHARE, seed=0) | request.all_for_test
-        test_frames = {frame for frame, chosen in zip(frames, held, strict=True) if chosen}
+        held = held_out(frames, [""] * len(frames))
+        test_frames = {
+            frame
+            for frame, chosen in zip(frames, held, strict=True)
+            if chosen or request.all_for_test
+        }
         sides: dict[bool, list[Labelled]] = {False: [], True: []}
         for name, label, cloud in found:
             if len(cloud) and label in classes:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -73,6 +75,19 @@ class CloudDataset(Dataset):
             .normalized(preparation.normalize == "sphere")
         )
 
+    @cached_property
+    def hashes(self) -> list[str]:
+        """Equal for identical clouds."""
+        clouds = np.split(self.values.numpy(), self._starts[1:]) if self._starts else []
+        return [hashlib.sha256(cloud.tobytes()).hexdigest()[:16] for cloud in clouds]
+
+    def without(self, hashes: Collection[str]) -> CloudDataset:
+        return (
+            self.subset(torch.tensor([key not in hashes for key in self.hashes], dtype=torch.bool))
+            if hashes
+            else self
+        )
+
     def subset(self, kept: Tensor) -> CloudDataset:
         """The clouds of a mask, in their order."""
         if kept.all():
@@ -90,25 +105,26 @@ class CloudDataset(Dataset):
         return CloudDataset(kept.values, kept.sizes, numbers[kept.y], classes, kept.names)
 
 
+def share_of(count: int, share: float) -> int:
+    """At least one, but never all."""
+    return min(max(1, round(share * count)), count - 1)
+
+
 def stratified_mask(y: Tensor, share: float, seed: int) -> Tensor:
-    """A random `share` of each class: at least one, but never its last."""
+    """A random `share` of each class."""
     mask, generator = torch.zeros_like(y, dtype=torch.bool), torch.Generator().manual_seed(seed)
     for label in y.unique() if share else ():
         members = (y == label).nonzero()[:, 0]
-        count = min(max(1, round(share * len(members))), len(members) - 1)
+        count = share_of(len(members), share)
         mask[members[torch.randperm(len(members), generator=generator)[:count]]] = True
     return mask
 
 
 def identical_shapes(first: CloudDataset, second: CloudDataset) -> list[tuple[str, str]]:
     """The names of each cloud of `second` that is also in `first`, and of its twin there."""
-
-    def keys(dataset: CloudDataset) -> list[int]:
-        return [hash(dataset.cloud(index).numpy().tobytes()) for index in range(len(dataset))]
-
-    names = dict(zip(keys(first), first.names, strict=True))
+    names = dict(zip(first.hashes, first.names, strict=True))
     return [
         (name, names[key])
-        for name, key in zip(second.names, keys(second), strict=True)
+        for name, key in zip(second.names, second.hashes, strict=True)
         if key in names
     ]

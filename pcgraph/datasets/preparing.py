@@ -83,7 +83,12 @@ def prepare_cached(
     key = digest(str(root.resolve()), request.preparation, request.classes, request.up)
     path = cache_folder("clouds") / f"{key}.safetensors"
     current = digest(_PREPARATION_VERSION, jobs, stamp(inputs))
-    clouds, problems = _recall(path, current) or _prepare(work, jobs, request, path, current)
+    clouds, failed = _recall(path, current) or ([], [])
+    # A file that failed may read now, with a package installed or a permission granted.
+    retried = list(on_all_cores(work, [jobs[number] for number in failed]))
+    problems = [str(outcome) for outcome in retried if isinstance(outcome, InputError)]
+    if not clouds or len(problems) < len(failed):
+        clouds, problems = _prepare(work, jobs, request, path, current)
     if problems and not request.skip_bad:
         heading = (
             f"{len(problems)} of {len(jobs)} files cannot be used. Mend them, or pass --skip-bad."
@@ -94,14 +99,13 @@ def prepare_cached(
     return clouds
 
 
-def _recall(path: Path, current: str) -> tuple[list[Labelled], list[str]] | None:
+def _recall(path: Path, current: str) -> tuple[list[Labelled], list[int]] | None:
+    """The cached clouds, and the numbers of the jobs that failed."""
     with suppress(InputError, OSError):  # a missing or damaged cache is made again
         tensors, notes = tensor_files.load(path)
         if notes["stamp"] == current:
             clouds = np.split(tensors["values"].numpy(), tensors["ends"].numpy())
-            return list(zip(notes["names"], notes["labels"], clouds, strict=False)), notes[
-                "problems"
-            ]
+            return list(zip(notes["names"], notes["labels"], clouds, strict=False)), notes["failed"]
     return None
 
 
@@ -113,21 +117,21 @@ def _prepare(
     current: str,
 ) -> tuple[list[Labelled], list[str]]:
     found: list[Labelled] = []
-    problems = []
+    problems = {}
     for done, outcome in enumerate(on_all_cores(work, jobs), 1):
         if isinstance(outcome, InputError):
-            problems.append(str(outcome))
+            problems[done - 1] = str(outcome)
         else:
             found += outcome
         request.progress.advance("Preparing", done, len(jobs), f"{done:,}/{len(jobs):,} files")
     if found:
         names, labels, clouds = zip(*found, strict=True)
         ends = torch.tensor([len(cloud) for cloud in clouds]).cumsum(0)
-        notes = {"stamp": current, "names": names, "labels": labels, "problems": problems}
+        notes = {"stamp": current, "names": names, "labels": labels, "failed": list(problems)}
         tensor_files.save(
             path, {"values": torch.from_numpy(np.concatenate(clouds)), "ends": ends}, notes
         )
-    return found, problems
+    return found, list(problems.values())
 
 
 def as_dataset(clouds: Sequence[Labelled], classes: list[str]) -> CloudDataset:

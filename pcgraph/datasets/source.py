@@ -1,11 +1,13 @@
 """What every kind of data is asked for, and what it gives."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from pcgraph.datasets.packed import CloudDataset
+from pcgraph.datasets.cache import digest
+from pcgraph.datasets.packed import CloudDataset, share_of
 from pcgraph.errors import InputError
 from pcgraph.io import usual_up_axis
 from pcgraph.progress import SILENT, Progress
@@ -59,6 +61,20 @@ class Splits:
     test: CloudDataset
     axes: dict[str, str]
     validation: frozenset[str] = frozenset()
+
+
+def held_out(names: Sequence[str], labels: Sequence[str]) -> list[bool]:
+    """Which go to the test: `TEST_SHARE` of each label, in the order of their names' hashes.
+
+    So every run on the data is scored on the same shapes, and a new file moves at most one other.
+    """
+    members = defaultdict(list)
+    for name, label in zip(names, labels, strict=True):
+        members[label].append(name)
+    chosen = set()
+    for group in members.values():
+        chosen.update(sorted(group, key=digest)[: share_of(len(group), TEST_SHARE)])
+    return [name in chosen for name in names]
 
 
 class Source:

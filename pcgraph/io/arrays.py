@@ -34,8 +34,13 @@ def from_array(array: Array) -> Cloud:
 
     cloud, rest = Cloud(array[:, :3]), array[:, 3:]
     if rest.shape[1] in (1, 4, 7):
-        # Intensity comes first, as in PTS, unless unit normals do.
-        last = rest.shape[1] > 1 and _are_normals(rest[:, :3])
+        # It comes first, as in PTS, unless normals do or it is a colour's opacity or a fraction.
+        tail = rest[:, -1]
+        opaque = len(rest) > 1 and (tail == 255).all()
+        fraction = tail.max(initial=0) <= 1 < rest[:, 0].max(initial=0) and (tail % 1).any()
+        last = rest.shape[1] > 1 and (
+            _are_normals(rest[:, :3]) or opaque or (fraction and rest.shape[1] == 4)
+        )
         cloud.attributes["intensity"], rest = (
             (rest[:, -1], rest[:, :-1]) if last else (rest[:, 0], rest[:, 1:])
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ _COLUMNS = {
     "pos": (
         "x y z", "posx posy posz", "pointx pointy pointz", "positionx positiony positionz",
         "xcoord ycoord zcoord", "points0 points1 points2", "easting northing elevation",
-        "easting northing height", "x y elevation", "x y height",
+        "easting northing height", "east north elev", "px py pz", "x y elevation", "x y height",
     ),
     "normal": ("nx ny nz", "normalx normaly normalz", "normalsx normalsy normalsz"),
     "color": ("red green blue", "r g b", "diffusered diffusegreen diffuseblue"),
@@ -63,7 +64,7 @@ def from_columns(columns: Mapping[str, Array]) -> Cloud:
     return Cloud(arrays.pop("pos"), None, arrays)
 
 
-def triangles(polygons: Array | Sequence[Array]) -> Array:
+def triangles(polygons: Array | Sequence[Any]) -> Array:
     """`[faces, 3]` fans, from a matrix of polygons of one size or a list of any sizes."""
     if not isinstance(polygons, np.ndarray):
         sizes = sorted({len(polygon) for polygon in polygons})

@@ -11,6 +11,7 @@ from pcgraph.errors import InputError
 from pcgraph.io import arrays, meshes, scans
 from pcgraph.io.cloud import Cloud, finish
 from pcgraph.io.limits import MOST_BYTES
+from pcgraph.io.obj import read_obj
 from pcgraph.io.off import read_off
 from pcgraph.io.ply import read_ply
 from pcgraph.io.table import read_table
@@ -18,7 +19,7 @@ from pcgraph.io.table import read_table
 _READERS: dict[str, Callable[[bytes], Cloud]] = {
     ".off": read_off,
     ".ply": read_ply,
-    ".obj": meshes.read_obj,
+    ".obj": read_obj,
     ".stl": meshes.read_stl,
     ".glb": meshes.read_glb,
     ".pcd": scans.read_pcd,
@@ -43,7 +44,7 @@ def read(path: str | Path) -> Data:
     """Read a mesh or a cloud, in the file's own coordinates.
 
     Returns:
-        `Data` with `pos` (`[points, 3]`, float64), and where the file has them `face`
+        `Data` with `path`, `pos` (`[points, 3]`, float64), and where the file has them `face`
         (`[3, triangles]`), `normal`, `color` (0 to 1) and `intensity`. Points that are not finite
         are dropped.
 
@@ -52,9 +53,9 @@ def read(path: str | Path) -> Data:
     """
     path = Path(path)
     try:
-        return finish(_read(path))
+        return finish(_read(path)).update({"path": str(path)})
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from error
     except Exception as error:  # the libraries meet a damaged file with errors of every kind
@@ -89,6 +90,9 @@ def find_files(folder: Path) -> list[Path]:
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         seen.add(Path(parent).resolve())
+        if "run.json" in names or "study.json" in names:  # our own tables are no scans
+            folders.clear()
+            continue
         folders[:] = sorted(
             f for f in folders if not is_hidden(f) and Path(parent, f).resolve() not in seen
         )

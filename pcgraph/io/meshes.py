@@ -1,4 +1,4 @@
-"""OBJ, STL and GLB, through trimesh. It gets bytes, so it never follows a file's links."""
+"""STL and GLB, through trimesh. It gets bytes, so it never follows a file's links."""
 
 import io
 import json
@@ -39,10 +39,6 @@ def _load(content: bytes, kind: str) -> Cloud:
             [p.visual.vertex_colors[:, :3] for _, p in parts]
         )
     return cloud
-
-
-def read_obj(content: bytes) -> Cloud:
-    return _load(content.decode("utf-8-sig", errors="replace").encode(), "obj")
 
 
 def read_stl(content: bytes) -> Cloud:

@@ -41,6 +41,10 @@ def read_ply(content: bytes) -> Cloud:
     found, offset = {}, 0
     for element in elements:
         found[element.name], offset = _read_element(element, body, offset, is_text)
+    if len(body) - offset > (0 if is_text else max(8, offset // 20)):  # some writers pad the end
+        raise InputError(
+            "It holds more than its header describes, so its columns cannot be trusted."
+        )
     vertex = {name: v for name, v in found.get("vertex", {}).items() if getattr(v, "ndim", 0) == 1}
     cloud, face = from_columns(vertex), found.get("face", {})
     if (polygons := face.get("vertex_indices", face.get("vertex_index"))) is not None:

@@ -45,7 +45,9 @@ def read_pcd(content: bytes) -> Cloud:
     for name in {"rgb", "rgba"} & set(table.dtype.names or ()):
         packed_color = np.ascontiguousarray(table[name])
         if end[1] == b"ascii" and packed_color.dtype.kind == "f" and (packed_color >= 1).any():
-            packed_color = packed_color.astype(np.uint32)  # PCL writes the bits as a whole number
+            # PCL writes the bits as a whole number, of more digits than float32 holds.
+            column = sum(header.count[: header.fields.index(name)])
+            packed_color = np.loadtxt(rows, usecols=column, ndmin=1).astype(np.uint32)
         if packed_color.itemsize == 4:
             cloud.attributes["color"] = packed_color.view(np.uint8).reshape(-1, 4)[:, 2::-1]
     return cloud

@@ -17,11 +17,13 @@ class Activation:
         function: The user's own module or function.
         slope: The kernels apply leaky ReLU themselves, so this is its slope if it is one.
         rising: Whether it never falls, so that it keeps the order of its inputs.
+        weight: PReLU's. `functional_call` puts the module's own back before the backward pass.
     """
 
     function: Callable[[Tensor], Tensor] | None = None
     slope: float | None = 1.0
     rising: bool = True
+    weight: Tensor | None = None
 
     @property
     def kernel_slope(self) -> float:
@@ -29,11 +31,11 @@ class Activation:
 
     @property
     def parameters(self) -> list[Tensor]:
-        return list(self.function.parameters()) if isinstance(self.function, nn.Module) else []
+        return [] if self.weight is None else [self.weight]
 
     def __call__(self, y: Tensor) -> Tensor:
-        if isinstance(self.function, nn.PReLU):
-            return F.prelu(y, self.function.weight.to(y.dtype))
+        if self.weight is not None:
+            return F.prelu(y, self.weight.to(y.dtype))
         if self.function is None:
             return y
         # A primitive may have kept `y` for its backward pass.
@@ -45,7 +47,7 @@ class Activation:
 
 
 _RISING_MODULES = (nn.Hardsigmoid, nn.Hardtanh, nn.ReLU6, nn.SELU, nn.Sigmoid, nn.Softsign, nn.Tanh)
-_DIPPING_MODULES = (nn.GELU, nn.Hardswish, nn.Mish, nn.PReLU, nn.SiLU)
+_DIPPING_MODULES = (nn.GELU, nn.Hardswish, nn.Mish, nn.SiLU)
 _RISING_FUNCTIONS = (F.elu, F.selu, F.softplus, torch.sigmoid, torch.tanh)
 _DIPPING_FUNCTIONS = (F.gelu, F.mish, F.silu)
 
@@ -57,6 +59,8 @@ def read_activation(step: Any) -> Activation | None:
         return Activation(step, 0.0, True)
     if kind is nn.LeakyReLU:
         return Activation(step, float(step.negative_slope), step.negative_slope >= 0)
+    if kind is nn.PReLU:
+        return Activation(step, None, False, step.weight)
     if kind is nn.ELU or kind is nn.CELU:
         return Activation(step, None, True) if step.alpha > 0 else None
     if kind is nn.Softplus:  # a low threshold makes it jump down

@@ -81,7 +81,9 @@ class _EdgeConvBase(MessagePassing):
     ) -> Tensor:
         backend, dtype = choose_for_reductions(self.backend, target), result_dtype(target)
         working = working_dtype(target, backend)
-        source, target = source.to(working), target.to(working)
+        # The first stage keeps its input's precision: rounding would lose x_j - x_i.
+        exact = working if backend == "numba" else target.dtype
+        source, target = source.to(exact), target.to(exact)
         reductions, first, rest = read_reductions(self.aggr_module), stages[0], stages[1:]
         if not self.edge_features and first.weight is not None:
             first.weight = first.weight.repeat(1, 2)  # W x_j = W x_i + W (x_j - x_i)
@@ -93,7 +95,7 @@ class _EdgeConvBase(MessagePassing):
                 and not (torch.compiler.is_compiling() and needs_blocks(first, reductions))
             ):
                 return reduce_stage(first, source, target, graph, reductions, backend).to(dtype)
-            edges = stage_on_edges(first, source, target, graph, backend)
+            edges = stage_on_edges(first, source, target, graph, backend).to(working)
             if reductions:
                 return pool_stages(rest or [Stage()], edges, graph.runs, reductions, backend).to(
                     dtype
@@ -203,15 +205,19 @@ class DynamicEdgeConv(_EdgeConvBase):
     def neighbors(self, x: Points, batch: Batch | tuple[Batch, Batch] = None) -> Graph:
         """The graph that `forward` would build. Pass it as `graph` to use it in several layers."""
         source, target = (x, x) if isinstance(x, Tensor) else x
-        of_source, of_target = batch if isinstance(batch, tuple) else (batch, batch)
+        of_source, of_target = batch if isinstance(batch, (tuple, list)) else (batch, batch)
         clouds, queries = Clouds.of(source, of_source), None
-        columns = slice(None) if self.columns is None else self.columns
         if source is not target or of_source is not of_target:
             if not self.loop:
                 raise InputError("loop=False needs one set of points, got sources and targets.")
-            queries = target[:, columns], Clouds.of(target, of_target)
-        points = source[:, columns]
+            queries = self._searched(target), Clouds.of(target, of_target)
+        points = self._searched(source)
         return nearest(points, clouds, self.k, queries, self.loop, self.cosine, self.backend)
+
+    def _searched(self, x: Tensor) -> Tensor:
+        if isinstance(self.columns, list):  # indexing by a list would copy it to the device
+            return torch.stack([x[:, column] for column in self.columns], 1)
+        return x if self.columns is None else x[:, self.columns]
 
     def forward(
         self, x: Points, batch: Batch | tuple[Batch, Batch] = None, graph: Graph | None = None

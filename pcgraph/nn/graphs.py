@@ -143,6 +143,10 @@ def fps(
     shares = torch.as_tensor(ratio, dtype=dtype, device="cpu")
     if not torch.compiler.is_compiling() and not ((shares > 0) & (shares <= 1)).all():
         raise InputError(f"Expected 'ratio' to be above 0 and at most 1, got {ratio}.")
+    if shares.numel() != 1 and shares.shape != (clouds.count,):
+        raise InputError(
+            f"Expected one 'ratio', or one for each of {clouds.count} clouds, got {ratio}."
+        )
     sizes = clouds.host_ptr.diff()
     counts = (sizes * shares).ceil().long().minimum(sizes)
     first = torch.randint_like(sizes, 1 << 62) % sizes.clamp(min=1) if random_start else sizes * 0

@@ -78,7 +78,7 @@ def pool_stages(
         scale, shift = torch.ones_like(scale), torch.zeros_like(shift)
     summed = "sum" in reductions or "mean" in reductions
     peak, total = ops.pool(z, scale, shift, slope, runs, summed, backend)
-    found = {"max": peak}
+    found = {"max": peak.clone()}  # the backward pass reads it, and the caller may write to it
     if total is not None:
         found["sum"], found["mean"] = total, runs.mean_from_sum(total)
     if "min" in reductions:

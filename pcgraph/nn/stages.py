@@ -10,6 +10,7 @@ from torch.nn.modules import module as torch_module
 from pcgraph.nn.activations import Activation, read_activation
 from pcgraph.nn.batch_norm import NORMS, Norm
 from pcgraph.ops.precision import under_autocast
+from pcgraph.ops.tracing import is_transformed
 
 Reduction = Literal["max", "min", "sum", "mean"]
 
@@ -131,6 +132,8 @@ def can_fuse(stages: list[Stage], *inputs: Tensor) -> bool:
     """Whether these are matrices that the first linear map takes. The plain path has the errors."""
     weight = stages[0].weight
     assert weight is not None
+    if is_transformed():
+        return False
     for x in inputs:
         if not isinstance(x, Tensor) or x.dim() != 2 or x.device != weight.device:
             return False

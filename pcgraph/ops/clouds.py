@@ -69,6 +69,8 @@ class Clouds:
     @staticmethod
     def of(x: Tensor, batch: Tensor | Clouds | None, count: int | None = None) -> Clouds:
         """Check points and their `batch`. `count` adds empty clouds at the end."""
+        if torch.jit.is_tracing():
+            raise RuntimeError("torch.jit.trace would fix the clouds' sizes. Use torch.export.")
         if x.dim() != 2:
             raise InputError(
                 f"Expected points of shape [points, channels], got {list(x.shape)}. For a dense "

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops.runs import Runs
+from pcgraph.ops.tracing import is_transformed
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Graph:
     @staticmethod
     def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
         """From rows that end in -1. Knowing the number of edges saves a read from the device."""
-        if table.is_cpu and not torch.compiler.is_compiling():  # NumPy's masks are far faster
+        # NumPy's masks are far faster.
+        if table.is_cpu and not torch.compiler.is_compiling() and not is_transformed():
             mask = table.numpy() >= 0
             ptr = torch.from_numpy(np.r_[0, mask.sum(1).cumsum()])
             return Graph(Runs(ptr, int(ptr[-1])), torch.from_numpy(table.numpy()[mask]), sources)

@@ -74,7 +74,9 @@ class Study(BaseModel):
             )
         if study.vary and study.design in ("rows", "chain"):
             raise InputError(f"The design {study.design} needs 'rows', not 'vary'.")
-        study.base, study.seeds = _checked(study.base), sorted(set(study.seeds))
+        study.base = _checked(study.base)
+        if "seeds" in study.model_fields_set:
+            study.seeds = sorted(set(study.seeds))
         study.vary = {
             name.replace("-", "_"): _distinct(
                 [v for level in levels for v in _checked({name: level}).values()]
@@ -84,8 +86,11 @@ class Study(BaseModel):
         study.rows = [_named_row(row) for row in study.rows]
         return study
 
-    def extended(self, addition: "Study") -> "Study":
-        """With the further seeds, values or rows of another run of the command."""
+    def extended(self, addition: "Study", earlier: list[Values]) -> "Study":
+        """With the further seeds, values, factors or rows of another run of the command.
+
+        `earlier` has each cell's full settings so far. They give a new factor its first level.
+        """
         given = addition.model_fields_set
         for name, value in addition.base.items():
             if name != "device" and self.base.get(name) != value:
@@ -98,14 +103,14 @@ class Study(BaseModel):
                 raise InputError(
                     f"This study's {name} is {getattr(self, name)}. Choose another --out."
                 )
-        names = dict.fromkeys([*self.vary, *addition.vary])
+        vary = dict(self.vary)
+        for name, levels in addition.vary.items():
+            vary[name] = vary.get(name, [cell[name] for cell in earlier if name in cell]) + levels
         return Study.of(
             self.model_dump()
             | {
                 "base": self.base | addition.base,
-                "vary": {
-                    name: self.vary.get(name, []) + addition.vary.get(name, []) for name in names
-                },
+                "vary": vary,
                 "rows": _distinct(self.rows + addition.rows),
                 "seeds": self.seeds + (addition.seeds if "seeds" in given else []),
                 "corruptions": self.corruptions or addition.corruptions,

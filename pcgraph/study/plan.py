@@ -52,7 +52,10 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
     earlier = []
     if (out / PLAN).exists():
         plan = read_plan(out)
-        study, earlier = plan.study.extended(study), plan.cells
+        study, earlier = (
+            plan.study.extended(study, [cell.settings for cell in plan.cells]),
+            plan.cells,
+        )
     elif (out / RECORD).exists():
         raise InputError(f"{out} holds a single run. Choose another --out.")
     else:

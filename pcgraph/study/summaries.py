@@ -32,6 +32,8 @@ def conclusion(results: Results) -> str:
     lead = results.effect([(others[0].name, best.name)], "val_accuracy") if others else None
     if lead is None:
         return sentence
+    if abs(lead.mean) < 1e-12:
+        return f"{best.name} and {others[0].name} are tied on validation data."
     if lead.seeds == 1:
         return f"{sentence} With one seed, its lead may well be noise."
     judged = "is more than noise" if lead.verdict == "helps" else "cannot be told from noise"

@@ -23,7 +23,6 @@ from pcgraph.training.devices import choose_device
 from pcgraph.training.run_folder import CHECKPOINT, WEIGHTS, Run
 from pcgraph.training.scoring import batches
 from pcgraph.transforms.batches import Points
-from pcgraph.transforms.preparation import turn_y_up
 
 Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
 
@@ -86,7 +85,8 @@ class Classifier:
         if not isinstance(source, Data):
             array = source.numpy(force=True) if isinstance(source, Tensor) else np.asarray(source)
             source = finish(from_array(array))
-        return self.preparation(source, up or self.up_axis(None))
+        path = Path(source.path) if "path" in source else None
+        return self.preparation(source, up or self.up_axis(path))
 
     def predict(self, source: Input, up: str | None = None) -> Prediction:
         """Classify a file, a `[points, 3 or more]` array, or a `Data` from `pcgraph.io.read`."""
@@ -96,12 +96,15 @@ class Classifier:
         self, inputs: Sequence[str | Path], up: str | None = None, progress: Progress = SILENT
     ) -> tuple[dict[Path, Prediction], list[InputError]]:
         """Classify files and those below folders, and list those that cannot be read."""
-        turn_y_up(np.zeros(3), up or "y")  # a bad axis is one mistake, not one a file
         paths, errors = [], []
         for given in map(Path, inputs):
             paths += (inside := io.find_files(given) if given.is_dir() else [given])
             if not inside:
                 errors.append(InputError(f"{given}: It holds no cloud or mesh."))
+        if axes := {path.suffix.lower(): up or self.up_axis(path) for path in paths}:
+            progress.note(
+                f"Reading {', '.join(f'{suffix} {axis} up' for suffix, axis in axes.items())}"
+            )
         found: dict[Path, Prediction] = {}
         waiting: dict[Path, np.ndarray] = {}
         outcomes = on_all_cores(lambda path: self.prepare(path, up), paths)

@@ -51,8 +51,28 @@ class RunData:
     val: CloudDataset | None
 
 
-def prepare_data(settings: Settings, progress: Progress) -> RunData:
+def unseen(dataset: CloudDataset, seen: set[str], progress: Progress) -> CloudDataset:
+    """Without the clouds that a model has been trained on, which are no test of it."""
+    fresh = dataset.without(seen)
+    if len(fresh) < len(dataset):
+        progress.note(
+            f"Left out of the test: {len(dataset) - len(fresh):,} clouds that "
+            "the model was trained on."
+        )
+    return fresh
+
+
+def prepare_data(
+    settings: Settings, progress: Progress, inherited: set[str] | None = None
+) -> RunData:
+    """`inherited` holds the hashes of the clouds that the initial weights were trained on."""
     splits = load_splits(settings, progress)
+    had_test = len(splits.test) > 0
+    splits = replace(splits, test=unseen(splits.test, inherited or set(), progress))
+    if had_test and len(splits.test) == 0:
+        raise InputError(
+            "The --init run was trained on every test cloud, so none can score this one."
+        )
     train = splits.train
     if len(train.y.unique()) < 2:
         raise InputError("Training needs clouds of at least two classes.")
@@ -86,6 +106,12 @@ def describe(data: RunData, settings: Settings, progress: Progress) -> None:
     )
     if untrained := [c for n, c in enumerate(splits.train.classes) if n not in data.fit.y]:
         progress.note(f"No training clouds: {', '.join(untrained)}")
-    if twins := datasets.identical_shapes(splits.train, splits.test):
-        examples = "; ".join(f"{first} = {second}" for first, second in twins[:3])
-        progress.note(f"Test shapes that are also in the training data: {len(twins)} ({examples})")
+    for name, scored, trained in (
+        ("Test", splits.test, splits.train),
+        ("Validation", data.val, data.fit),
+    ):
+        if scored is not None and (twins := datasets.identical_shapes(trained, scored)):
+            examples = "; ".join(f"{first} = {second}" for first, second in twins[:3])
+            progress.note(
+                f"{name} shapes that are also in the training data: {len(twins)} ({examples})"
+            )

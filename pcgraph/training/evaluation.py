@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -16,7 +17,7 @@ from pcgraph.errors import InputError
 from pcgraph.nn import Clouds
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.classifier import Classifier
-from pcgraph.training.data import fingerprint, load_splits
+from pcgraph.training.data import fingerprint, load_splits, unseen
 from pcgraph.training.feed import model_view
 from pcgraph.training.metrics import Scores
 from pcgraph.training.scoring import log_probabilities, score
@@ -43,32 +44,33 @@ def load_test_set(
     skip_bad: bool = False,
     progress: Progress = SILENT,
 ) -> CloudDataset:
-    """The run's own test set, or that of other data with its classes matched by name."""
-    settings = classifier.settings
+    """The run's own test set, or that of other data: with its classes matched by name, and
+    without any cloud that the run was trained on."""
+    settings, record = classifier.settings, classifier.run.record
     changes: dict[str, Any] = {"skip_bad": skip_bad or settings.skip_bad}
     if data is None:
-        splits = load_splits(
-            settings.model_copy(update=changes | {"up": up or settings.up}), progress
-        )
-        if fingerprint(splits) != classifier.run.record.fingerprint:
+        if up is not None:
+            raise InputError("--up describes the files of --data. The run knows its own.")
+        splits = load_splits(settings.model_copy(update=changes), progress)
+        splits = replace(splits, test=splits.test.without(set(record.inherited.split())))
+        if fingerprint(splits) != record.fingerprint:
             raise InputError(
-                f"The data has changed since training, so its test set may hold training shapes. "
-                f"To score it all the same, pass --data {settings.data}"
+                "The data has changed since training. To score what is new to the run, "
+                f"pass --data {settings.data}"
             )
         return splits.test
 
-    own = Path(data).resolve() == Path(settings.data).resolve()
-    changes |= {"data": data, "classes": settings.classes if own else None}
-    other = settings.model_copy(update=changes | {"up": up})
-    splits = load_splits(other, progress, file_axis=classifier.up_axis, all_for_test=not own)
-    known = splits.test.relabelled(classifier.classes)
-    if len(known) == 0:
-        raise InputError(
-            f"No test cloud in {data} is of the run's classes: {', '.join(classifier.classes)}."
-        )
-    if left_out := len(splits.test) - len(known):
+    other = settings.model_copy(update=changes | {"data": data, "classes": None, "up": up})
+    test = load_splits(other, progress, file_axis=classifier.up_axis, all_for_test=True).test
+    known = test.relabelled(classifier.classes)
+    if left_out := len(test) - len(known):
         progress.note(f"Left out {left_out:,} clouds of classes that the run does not know.")
-    return known
+    fresh = unseen(known, record.seen, progress)
+    if len(fresh) == 0:
+        raise InputError(
+            f"{data} has no new test cloud of the run's classes: {', '.join(classifier.classes)}."
+        )
+    return fresh
 
 
 @contextmanager

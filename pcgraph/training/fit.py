@@ -37,7 +37,8 @@ def train(settings: Settings, out: str | Path | None = None, progress: Progress 
         )
         if team.leads:
             run_folder.require_unused(path)
-        data = prepare_data(settings, progress)
+        inherited = set() if settings.init is None else Run(settings.init).record.seen
+        data = prepare_data(settings, progress, inherited)
         if min(settings.batch_size, len(data.fit)) < team.size:
             raise InputError(f"A batch needs a cloud for each of the {team.size} processes.")
         _new_model(settings, data.fit.classes)  # a bad --init must leave no folder
@@ -45,7 +46,9 @@ def train(settings: Settings, out: str | Path | None = None, progress: Progress 
         with run_folder.locked(path) if team.leads else nullcontext():
             if team.leads:
                 run_folder.require_unused(path)
-                run_folder.write_json(path / RECORD, _record(settings, data).model_dump())
+                run_folder.write_json(
+                    path / RECORD, _record(settings, data, inherited).model_dump()
+                )
             return _Fit(Run(team.from_leader(path)), data, device, team, progress).finish()
 
 
@@ -59,7 +62,7 @@ def resume(path: str | Path, progress: Progress = SILENT, device: str | None = N
         joined(chosen) as (team, chosen),
         run_folder.locked(run.path) if team.leads else nullcontext(),
     ):
-        data = prepare_data(run.settings, progress)
+        data = prepare_data(run.settings, progress, set(run.record.inherited.split()))
         if fingerprint(data.splits) != run.record.fingerprint:
             raise InputError(f"The data in {run.settings.data} is not what {run.path} began with.")
         describe(data, run.settings, progress)
@@ -70,7 +73,7 @@ def resume(path: str | Path, progress: Progress = SILENT, device: str | None = N
         return run if run.finished else _Fit(run, data, chosen, team, progress).finish()
 
 
-def _record(settings: Settings, data: RunData) -> Record:
+def _record(settings: Settings, data: RunData, inherited: set[str]) -> Record:
     packages = "pcgraph", "torch", "torch-geometric", "numba", "numpy"
     return Record(
         settings=settings.given(),
@@ -79,6 +82,8 @@ def _record(settings: Settings, data: RunData) -> Record:
         fingerprint=fingerprint(data.splits),
         versions={name: version(name) for name in packages},
         threads=torch.get_num_threads(),
+        trained_on=" ".join(data.splits.train.hashes),
+        inherited=" ".join(sorted(inherited)),
     )
 
 

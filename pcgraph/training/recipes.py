@@ -44,6 +44,8 @@ def resolve(settings: Settings, progress: Progress = SILENT) -> Settings:
     if settings.init is not None:
         earlier = Run(settings.init)
         inherited = {key: v for key, v in earlier.settings.given().items() if key in _INHERITED}
+        if earlier.settings.up and "" not in earlier.record.axes:  # it described the user's files
+            inherited["up"] = earlier.settings.up
         given = inherited | given | {"init": str(earlier.path.resolve())}
     name = given.get("model", settings.model)
     if name not in MODELS:

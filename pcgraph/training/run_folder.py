@@ -29,6 +29,8 @@ class Record(BaseModel):
     Attributes:
         axes: The up axis that each file suffix was read with. `""` stands for arrays.
         fingerprint: A hash of the clouds, their labels and the split.
+        trained_on: The hashes of the training and validation clouds, with spaces between.
+        inherited: Those of the run that it was fine-tuned from.
     """
 
     format: int = FORMAT
@@ -38,6 +40,12 @@ class Record(BaseModel):
     fingerprint: str
     versions: dict[str, str]
     threads: int
+    trained_on: str
+    inherited: str
+
+    @property
+    def seen(self) -> set[str]:
+        return {*self.trained_on.split(), *self.inherited.split()}
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

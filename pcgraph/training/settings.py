@@ -126,6 +126,21 @@ class Settings(ModelOptions):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+def overridden(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Saved settings with changes, less those that only suited a choice that is now another."""
+    followers = {
+        "optimizer": ("lr", "weight_decay"),
+        "select": ("val", "refit"),
+        "widths": ("layers",),
+        "layers": ("widths",),
+    }
+    changed = [
+        key for key in followers.keys() & changes.keys() if str(saved.get(key)) != str(changes[key])
+    ]
+    stale = {follower for key in changed for follower in followers[key]}
+    return {key: value for key, value in saved.items() if key not in stale} | changes
+
+
 def option_name(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 

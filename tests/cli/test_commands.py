@@ -123,10 +123,39 @@ def test_eval_with_votes_and_corruptions(cli, scan_run, tmp_path):
 
 
 def test_eval_on_other_data_matches_classes_by_name(cli, scan_run, tmp_path):
-    write_scans(tmp_path / "other", count=5)
+    for path in write_scans(tmp_path / "other", count=5).rglob("*.xyz"):
+        np.savetxt(path, np.loadtxt(path)[::2])
     (tmp_path / "other/ball").rename(tmp_path / "other/zeppelin")
     test = json.loads(cli("eval", scan_run.path, "--data=other", "--json"))["test"]
     assert test["class_accuracy"] == {"ball": None, "floor": 1, "pole": 1} and test["clouds"] == 10
+
+
+def test_no_score_includes_a_cloud_that_was_trained_on(cli, scan_run, scans, tmp_path):
+    shutil.copytree(scans, tmp_path / "moved")
+    assert (
+        json.loads(cli("eval", scan_run.path, "--data=moved", "--json"))["test"]
+        == scan_run.metrics["test"]
+    )
+    for path in list((tmp_path / "moved").rglob("*.xyz")):
+        np.savetxt(path.with_stem(f"half{path.stem}"), np.loadtxt(path)[::2])
+        path.rename(path.with_stem(f"new{path.stem}"))  # another split of the same clouds
+    assert "Left out of the test" in cli(
+        "train", "--data=moved", f"--init={scan_run.path}", "--epochs=1", "--out=tuned"
+    )
+    test = Run("tuned").metrics["test"]
+    assert test["clouds"] < 12 and json.loads(cli("eval", "tuned", "--json"))["test"] == test
+
+
+def test_a_config_lets_go_of_what_followed_from_a_changed_choice(cli, scan_run):
+    cli(
+        "train",
+        f"--config={scan_run.path}/settings.toml",
+        "--optimizer=sgd",
+        "--select=best-val",
+        "--epochs=1",
+        "--out=r",
+    )
+    assert (Run("r").settings.lr, Run("r").settings.val) == (0.1, 0.1)
 
 
 def test_predict_applies_the_runs_preprocessing(cli, scan_run):

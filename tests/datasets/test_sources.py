@@ -149,8 +149,9 @@ def test_interrupted_and_concurrent_preparation(tmp_path, monkeypatch):
     write_scans(tmp_path, count=4)
 
     def interrupted(work, jobs):
-        yield work(jobs[0])
-        raise KeyboardInterrupt
+        for job in jobs:
+            yield work(job)
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(preparing, "on_all_cores", interrupted)
@@ -209,3 +210,28 @@ def test_real_kitti(real_data):
     splits = splits_of(real_data / "kitti")
     train, test = ({name[:6] for name in part.names} for part in (splits.train, splits.test))
     assert len(splits.train) + len(splits.test) == len(rows) - 1 and test and not train & test
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_scans(tmp_path, count=3)
+    (tmp_path / "pole").rename(tmp_path / "train")
+    (tmp_path / "ball/about.txt").write_text("Scanned on 3 May\n")
+    assert datasets.load(tmp_path).classes == ["ball", "floor", "train"]
+    (tmp_path / "floor").rename(tmp_path / "test")
+    with pytest.raises(InputError, match="Expected <train"):
+        datasets.load(tmp_path)
+
+
+def test_a_new_file_barely_moves_the_split(tmp_path):
+    before = set(splits_of(write_scans(tmp_path, count=20)).test.names)
+    shutil.copy(tmp_path / "ball/1.xyz", tmp_path / "ball/00.xyz")
+    assert len(before - set(splits_of(tmp_path).test.names)) <= 1
+
+
+def test_a_file_that_failed_is_tried_again(tmp_path, monkeypatch):
+    write_scans(tmp_path, count=3)
+    (tmp_path / "ball/cube.off").write_text(off_text())
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="1 of 10"):
+        patch.delitem(io.formats._READERS, ".off")
+        datasets.load(tmp_path)
+    assert len(datasets.load(tmp_path)) == 7

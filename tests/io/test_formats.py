@@ -119,6 +119,16 @@ def test_meshes(tmp_path, kind):
     assert area(read_as(tmp_path, f"box.{kind[:3]}", mesh(kind))) == pytest.approx(6)
 
 
+def test_obj_with_relative_indices_and_indents(tmp_path):
+    corners = "".join(f"  v\t{xy} {{z}} 255 0 51\n" for xy in ("0 0", "1 0", "0 1"))
+    part = corners + "vn 0 0 1\nf -3//-1 -2//-1 -1//-1\n"
+    data = read_as(tmp_path, "two.obj", part.format(z=0) + part.format(z=1))
+    assert (
+        data.face.T.tolist() == [[0, 1, 2], [3, 4, 5]] and data.normal.tolist() == [[0, 0, 1]] * 6
+    )
+    assert_allclose(data.color, [[1, 0, 0.2]] * 6)
+
+
 def test_missing_returns_are_dropped(tmp_path):
     rows = [(1, 2, 3, 0xFF0033), (np.nan, np.nan, np.nan, 0), (4, 5, 6, 0xFF0033)]
     text = "".join(" ".join(map(str, row)) + " \n" for row in rows).encode()
@@ -162,6 +172,8 @@ REFUSED = {
     "cut.ply": (ply("binary_little_endian")[:-9], "cut off"),
     "cut text.ply": (ply("ascii")[:-9], "cut off"),
     "claims.ply": (ply("binary_big_endian", vertices=10**12), "claims"),
+    "wider.ply": (ply("ascii") + b" 1 2 3", "more than its header"),
+    "cut.obj": ("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2", "cut off"),
     "cut.stl": (mesh("stl")[:-30], "cut off"),
     "cut text.stl": (mesh("stl_ascii")[:-200], "cut off"),
     "cut.glb": (mesh("glb")[:-30], "cut off"),

@@ -21,8 +21,13 @@ SAME = {
     "title and units": "Site A,,\n,,\nx,y,z\nm,m,m\n1.5,-2.25,3\n,,\n4,5.5,-6.125\n\n",
     "reordered": 'id,Z (m),name,X (m),Y (m)\n0,3,a b,1.5,-2.25\n1,-6.125,"c, d",4,5.5\n',
     "unnamed index": ",x,y,z\n0,1.5,-2.25,3\n1,4,5.5,-6.125\n",
-    "row names": '"x" "y" "z"\n"1" 1.5 -2.25 3\n"2" 4 5.5 -6.125\n'.replace('"x"', '"n" "x"'),
+    "row names": '"x" "y" "z"\n"1" 1.5 -2.25 3\n"2" 4 5.5 -6.125\n',
     "commented header": "//Y X Z\n-2.25 1.5 3\n# note\n5.5 4 -6.125\n",
+    "pandas": "0,1,2\n1.5,-2.25,3\n4,5.5,-6.125\n",
+    "pandas with its index": ",0,1,2\n0,1.5,-2.25,3\n1,4,5.5,-6.125\n",
+    "dated title": "2024 05 12 scan\n1.5 -2.25 3\n4 5.5 -6.125\n",
+    "header and count": "//X Y Z\n2\n1.5 -2.25 3\n4 5.5 -6.125\n",
+    "survey": "ID East North Elev\n7 1.5 -2.25 3\n8 4 5.5 -6.125\n",
     "count": "2\n1.5 -2.25 3\n4 5.5 -6.125\n",
     "two scans": "1\n1.5 -2.25 3\n1\n4 5.5 -6.125\n",
     "labels": "1.5 -2.25 3 wall\n4 5.5 -6.125 door\n",
@@ -35,6 +40,11 @@ REFUSED = {
     "x,y,z,x\n1,2,3,4\n": "more than one column named 'x'",
     "x,y,z\n1,5,2,5,3,5\n": "Line 2 has 6 values",
     "1,2,3\n1,5,2,3\n": "Line 2 has 4 values",
+    "t a b c\n1 2 3 4\n": "its columns are t, a, b, c",
+    "# id,a,b,c\n1,2,3,4\n": "its columns are id, a, b, c",
+    "Point ID X Y Z\n1 2 3 4\n": "4 values under 5 column names",
+    "1001,1.5,2,3,TREE\n1002,1,2,3,TREE\n1007,1,2,3,POST\n": "counts the rows",
+    "6,37,2,7,0,41\n": "decimal commas",
     "1 2 3\n4 5\n": "Line 2 has 2 values",
     "1 2 3\n4 five 6\n": "Line 2.*'five'",
     "x,y,z\n1,,3\n4,5,6\n": "Line 2",
@@ -64,6 +74,8 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content):
 
 
 def test_further_columns(tmp_path):
+    for last in ("255", "0.5"):
+        assert read_text(tmp_path, f"1 2 3 255 0 0 {last}\n" * 2).color.tolist() == [[1, 0, 0]] * 2
     data = read_text(tmp_path, "x,y,z,Intensity,B,G,R\n1,2,3,40,0,0,255\n")
     assert data.intensity.tolist() == [40] and data.color.tolist() == [[1, 0, 0]]
     data = read_text(tmp_path, "1 2 3 255 0 0 0 -1 0\n")

@@ -89,7 +89,7 @@ ACTIVATIONS = [
 @pytest.mark.parametrize("act", ACTIVATIONS, ids=repr)
 @pytest.mark.parametrize("aggr", ["max", "min", "mean"])
 def test_activations(backend, act, aggr):
-    compare(block(10, 7, copy.deepcopy(act)), aggr, backend, "fused")
+    compare(block(10, 7, copy.deepcopy(act).to(torch.get_default_device())), aggr, backend, "fused")
 
 
 @pytest.mark.parametrize("aggr", ["min", "sum"])

@@ -141,3 +141,46 @@ def test_backward_twice_through_one_graph(backend):
     x, batch = ragged([20, 9], 3)
     loss = Network(backend).double()(x.requires_grad_(), batch).sum()
     assert_close(torch.autograd.grad(loss, x, retain_graph=True), torch.autograd.grad(loss, x))
+
+
+@pytest.mark.parametrize("aggr", ["max", "mean"])
+def test_function_transforms(aggr):
+    x, batch = ragged([9, 3], 3)
+    conv = DynamicEdgeConv(block(6, 4, norm=False), 4, aggr).double()
+    expected = torch.autograd.functional.jacobian(lambda x: conv(x, batch), x)
+    assert_close(
+        torch.func.jvp(lambda x: conv(x, batch), (x,), (x,))[1], (expected * x).sum((2, 3))
+    )
+    assert_close(torch.func.grad(lambda x: conv(x, batch).sum())(x), expected.sum((0, 1)))
+
+
+def test_functional_call_with_other_weights():
+    x, edges = torch.randn(20, 3).requires_grad_(), torch.randint(20, (2, 60))
+    layers = [kind(block(6, 4, nn.PReLU(), norm=False), "sum") for kind in (EdgeConv, pyg.EdgeConv)]
+    weights = {name: (2 * p).detach().requires_grad_() for name, p in layers[0].named_parameters()}
+    outputs = [torch.func.functional_call(layer, weights, (x, edges)).sum() for layer in layers]
+    assert_close(*(torch.autograd.grad(out, [x, *weights.values()]) for out in outputs))
+
+
+def test_a_jit_trace_is_right_or_refused():
+    x, conv = torch.randn(20, 3), EdgeConv(block(6, 4)).eval()
+    edges = knn_graph(x, 4)
+    assert_close(torch.jit.trace(conv, (x, edges))(x, edges.flip(1)), conv(x, edges))
+    with pytest.raises(RuntimeError, match=r"torch\.export"):
+        torch.jit.trace(DynamicEdgeConv(block(6, 4), 4), x)
+
+
+def test_autocast_keeps_differences_far_from_the_origin(backend):
+    x, conv = torch.rand(60, 3) + 50, DynamicEdgeConv(block(6, 8), 4, backend=backend)
+    conv.nn[0].weight.data[:, :3] = 0
+    with torch.autocast(x.device.type, torch.bfloat16):
+        out = conv(x)
+    assert_close(out.float(), conv(x), rtol=0.02, atol=0.02)
+
+
+def test_the_output_may_be_changed_in_place(backend):
+    x = torch.randn(20, 3, requires_grad=True)
+    pool = SharedMLP(
+        nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.BatchNorm1d(4)), "max", backend=backend
+    )
+    assert_close(*(torch.autograd.grad(out.sum(), x) for out in (pool(x).add_(1), pool(x))))

@@ -114,7 +114,7 @@ def test_a_failed_run_does_not_stop_the_rest(finished):
     report = (finished / "report.md").read_text()
     assert (
         "failed. Training diverged" in report
-        and "With one seed" in report
+        and "helps" not in report
         and "## Robustness" in report
     )
     assert [
@@ -137,6 +137,9 @@ def test_seeds_and_values_can_be_added(finished, tmp_path):
         Run(out / "lr-0.003-seed1").settings.seed == 1
         and len(list(out.glob("*/metrics.json"))) == 6
     )
+    wider = make_plan(Study.of({"vary": {"k": [3]}}), out, SILENT)
+    assert wider.study.seeds == [0, 1] and wider.study.vary["k"] == [4, 3]
+    assert "lr-0.003-seed1" in [folder for cell in wider.cells for folder in cell.runs.values()]
     with pytest.raises(InputError, match="another --epochs"):
         make_plan(Study.of({"base": {"epochs": 3}}), out, SILENT)
 
@@ -153,7 +156,9 @@ def test_ranking_is_on_validation_scores_alone(finished, tmp_path):
 
     rewrite("lr-0.01-seed0", val=0.5, test=1.0)
     rewrite("lr-0.001-seed0", val=0.9, test=0.1)
-    assert summaries.conclusion(write_report(out)).startswith("Best on validation data: lr=0.001.")
+    assert summaries.conclusion(write_report(out)).startswith(
+        "Best on validation data: lr=0.001. With one seed"
+    )
     rewrite("lr-0.01-seed0", val=None, test=1.0)
     assert summaries.conclusion(write_report(out)).startswith("No winner")
 

@@ -204,7 +204,8 @@ def test_ways_of_running_reach_nearly_the_same_loss(tmp_path, release, option):
 
 
 def test_fine_tuning_keeps_what_was_learnt(tmp_path, scan_run):
-    write_scans(tmp_path / "data")
+    for path in write_scans(tmp_path / "data").rglob("*.xyz"):
+        np.savetxt(path, np.loadtxt(path)[::2])
     (tmp_path / "data/ball").rename(tmp_path / "data/sphere")
     values = {"data": str(tmp_path / "data"), "init": str(scan_run.path), "epochs": 1, "lr": 1e-12}
     run = pcgraph.train(Settings.of(values), tmp_path / "tuned")

@@ -50,7 +50,7 @@ def launch(
 ) -> None:
     """Call `function(counter, *arguments, *buffers())` on each thread, with tensors as arrays."""
     counter = np.zeros(1, np.int64)
-    arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
+    arrays = [_as_array(a) if isinstance(a, Tensor) else a for a in arguments]
     errors: list[BaseException] = []
 
     def run(_: object = None) -> None:
@@ -76,6 +76,13 @@ def launch(
             pool.map(run, range(threads))
     if errors:
         raise errors[0]
+
+
+def _as_array(tensor: Tensor) -> Array:
+    tensor = tensor.detach()
+    return (
+        tensor if tensor.is_contiguous() else empty(tensor, *tensor.shape).copy_(tensor)
+    ).numpy()
 
 
 @cache
