@@ -26,7 +26,7 @@ Outcome = TypeVar("Outcome")
 # A prepared cloud, with its name and its class.
 Labelled = tuple[str, str, np.ndarray]
 
-# Raise this when the same files would be prepared differently.
+# Raise this when the same files would be prepared, or the result stored, differently.
 _PREPARATION_VERSION = 1
 _FEWEST_FOR_WORKERS = 16
 

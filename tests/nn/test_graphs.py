@@ -274,3 +274,9 @@ def test_fps_by_ptr_with_a_ratio_a_cloud():
     assert (chosen < 10).tolist() == [True] * 5 + [False] * 2
     with pytest.raises(InputError, match="ratio"):
         fps(x, ratio=1.5)
+
+
+def test_where_torch_has_no_openmp_pool(monkeypatch):
+    monkeypatch.setattr("pcgraph.ops.numba_backend.launch._openmp_parallel", lambda: None)
+    x = torch.randn(2000, 3)
+    assert torch.equal(knn_graph(x, 8), brute_knn_graph(x, 8))

@@ -11,6 +11,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -26,8 +27,8 @@ Array = np.ndarray
 
 # Without Numba's run-time, a view of an array costs no atomic reference count. The price is that
 # kernels cannot allocate: `launch` hands each thread its buffers.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-helper = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 # Waking the other threads costs about as much as this many vector lanes of work.
 _WORK_A_THREAD = 100_000
@@ -35,6 +36,14 @@ CACHE_LINE = 64
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _IMPORTING_PROCESS = os.getpid()
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Numba caches it beside the package or, if that is read-only, in the user's cache folder."""
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # neither can be written, so each process compiles for itself
+        compiled.enable_caching()
+    return compiled
 
 
 def thread_count(work: float) -> int:
