@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import os
 import platform
 import re
@@ -68,7 +69,8 @@ def measure(name: str, build: Callable[[], Case], setup: Setup) -> Result:
         timings.append(timing)
         try:
             with torch.autocast(setup.device.type, torch.bfloat16, setup.bf16, cache_enabled=False):
-                expected = _run(timing, call, case, expected, setup)
+                to_beat = min((t.median for t in timings[1:] if t.median), default=math.inf)
+                expected = _run(timing, call, case, expected, setup, to_beat)
         except Exception as error:
             timing.error = _one_line(error)
     peers = {t.name: t.median for t in timings if t.median and not t.name.startswith(OURS)}
@@ -80,18 +82,20 @@ def measure(name: str, build: Callable[[], Case], setup: Setup) -> Result:
 
 
 def _run(
-    timing: Timing, call: Callable[[], Any], case: Case, expected: list[Tensor] | None, setup: Setup
+    timing: Timing,
+    call: Callable[[], Any],
+    case: Case,
+    expected: list[Tensor] | None,
+    setup: Setup,
+    to_beat: float,
 ) -> list[Tensor] | None:
     """Fill in the timing. Returns the digest that later contenders must match."""
     torch.manual_seed(1)  # the same dropout for all
     started = time.perf_counter()
     result, timing.peak_bytes = _weighed(call, setup.device)
+    first = time.perf_counter() - started
     compiles = timing.name.startswith(OURS) or timing.name.endswith("compiled")
-    slow = (
-        time.perf_counter() - started > _SLOW_SECONDS
-        and not compiles
-        and setup.device.type == "cpu"
-    )
+    slow = first > _SLOW_SECONDS and not compiles and setup.device.type == "cpu"
     if case.digest is not None:
         found = [part.detach().double().cpu() for part in case.digest(result)]
         if expected is None:
@@ -105,17 +109,24 @@ def _run(
     if not slow:
         timing.peak_bytes = _weighed(call, setup.device)[1]
 
-    for _ in range(3 * PAGES_KEPT):  # the heap takes a few calls to stop growing
-        call()
-    seconds: list[float] = []
-    while len(seconds) < (5 if PAGES_KEPT or not slow else 2) or (
-        sum(seconds) < _SECONDS_A_CONTENDER and len(seconds) < 200
-    ):
-        seconds.append(_timed(call, setup.device))
+    # A slow peer that is well behind another is not worth more runs.
+    outrun = slow and not PAGES_KEPT and first > 1.3 * to_beat
+    seconds = (
+        [first] if outrun else _repeated(call, 5 if PAGES_KEPT or not slow else 2, setup.device)
+    )
     timing.median, timing.low, timing.high = statistics.median(seconds), min(seconds), max(seconds)
     timing.runs = len(seconds)
     timing.per_second = {unit: count / timing.median for unit, count in case.counts.items()}
     return expected
+
+
+def _repeated(call: Callable[[], Any], fewest: int, device: torch.device) -> list[float]:
+    for _ in range(3 * PAGES_KEPT):  # the heap takes a few calls to stop growing
+        call()
+    seconds = [_timed(call, device) for _ in range(fewest)]
+    while sum(seconds) < _SECONDS_A_CONTENDER and len(seconds) < 200:
+        seconds.append(_timed(call, device))
+    return seconds
 
 
 def _disagreement(expected: list[Tensor], found: list[Tensor]) -> float:
