@@ -117,7 +117,7 @@ def radius(
 def fps(
     x: Tensor,
     batch: Batch = None,
-    ratio: float | Tensor = 0.5,
+    ratio: float | Tensor | None = 0.5,
     random_start: bool = True,
     batch_size: int | None = None,
     ptr: Tensor | list[int] | None = None,
@@ -140,7 +140,7 @@ def fps(
     x, clouds = _checked(x, batch, batch_size)
     # In the points' own precision, as torch-cluster does, so that the counts are the same.
     dtype = summing_dtype(x)
-    shares = torch.as_tensor(ratio, dtype=dtype, device="cpu")
+    shares = torch.as_tensor(0.5 if ratio is None else ratio, dtype=dtype, device="cpu")
     if not torch.compiler.is_compiling() and not ((shares > 0) & (shares <= 1)).all():
         raise InputError(f"Expected 'ratio' to be above 0 and at most 1, got {ratio}.")
     if shares.numel() != 1 and shares.shape != (clouds.count,):

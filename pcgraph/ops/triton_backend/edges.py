@@ -35,11 +35,11 @@ def _own_runs(ptr: tl.tensor, count: tl.tensor) -> tuple:
 
 
 @triton.jit
-def _across(
-    matrix: tl.tensor, ends: tl.tensor, edges: tl.tensor, present: tl.tensor, channels: tl.tensor
-) -> tl.tensor:
-    """The rows at the far ends of some edges."""
-    return load_tile(matrix, tl.load(ends + edges, mask=present, other=0), present, channels)
+def _far_ends(ends: tl.tensor, start: tl.tensor, degree: tl.tensor, step: tl.tensor) -> tuple:
+    """The far end of each point's edge number `step`, and which points have one."""
+    others = tl.load(ends + start + step, mask=degree > step, other=-1)
+    # From the values: Triton 3.6 cannot compile one mask for both this load and a tile's.
+    return others, others >= 0
 
 
 def _reversed(source: Tensor, sources: int) -> tuple[Tensor, Tensor]:
@@ -77,17 +77,18 @@ def _edge_max(
 ) -> None:
     rows, live, start, degree = _own_runs(ptr, count)
     # Deviations are from each point's first neighbour: raw squares would cancel far from zero.
-    pivot = _across(b, source, start, degree > 0, channels)
+    others, heard = _far_ends(source, start, degree, 0)
+    pivot = load_tile(b, others, heard, channels)
     best, summed, squares = pivot, tl.zeros_like(pivot), tl.zeros_like(pivot)
     for step in range(1, tl.max(degree, 0)):
-        present = degree > step
-        other = _across(b, source, start + step, present, channels)
+        others, present = _far_ends(source, start, degree, step)
+        other = load_tile(b, others, present, channels)
         best = raised(best, other, present)
         if MOMENTS:
             deviation = tl.where(present[:, None], other - pivot, 0)
             summed += deviation
             squares += deviation * deviation
-    own = load_tile(a, rows, degree > 0, channels)
+    own = load_tile(a, rows, heard, channels)
     store_tile(peak, rows, live, channels, own + best)
     if MOMENTS:
         drift = summed / tl.maximum(degree, 1).to(summed.dtype)[:, None]
@@ -129,11 +130,12 @@ def _max_to_targets(
     """Also leaves each point's winning slot, and `base`, such that an edge's gradient through the
     moments is `base[i] + r b[j]`."""
     rows, live, start, degree = _own_runs(ptr, count)
-    best = _across(b, source, start, degree > 0, channels)
+    others, heard = _far_ends(source, start, degree, 0)
+    best = load_tile(b, others, heard, channels)
     summed, slot = best, tl.zeros([ROWS, CHANNELS], tl.int32)
     for step in range(1, tl.max(degree, 0)):
-        present = degree > step
-        other = _across(b, source, start + step, present, channels)
+        others, present = _far_ends(source, start, degree, step)
+        other = load_tile(b, others, present, channels)
         slot = tl.where(present[:, None] & (other > best), step, slot)
         best = raised(best, other, present)
         summed += other
@@ -141,7 +143,7 @@ def _max_to_targets(
     own = load_tile(peak, rows, live, channels) - best
     common = load_row(terms, 1, channels) + rate * (own - load_row(terms, 0, channels))
     dense = degree.to(common.dtype)[:, None] * common + rate * summed
-    store_tile(grad_a, rows, live, channels, load_tile(grad, rows, degree > 0, channels) + dense)
+    store_tile(grad_a, rows, live, channels, load_tile(grad, rows, heard, channels) + dense)
     store_tile(base, rows, live, channels, common)
     store_tile(winner, rows, live, channels, slot)
 
@@ -164,9 +166,8 @@ def _max_to_sources(
     own = load_tile(b, rows, degree > 0, channels) * load_row(terms, 2, channels)
     total = degree.to(own.dtype)[:, None] * own
     for step in range(0, tl.max(degree, 0)):
-        present = degree > step
-        heard_by = tl.load(target + start + step, mask=present, other=0)
-        slot = tl.load(slots + start + step, mask=present, other=0).to(tl.int32)
+        heard_by, present = _far_ends(target, start, degree, step)
+        slot = _far_ends(slots, start, degree, step)[0].to(tl.int32)
         wins = load_tile(winner, heard_by, present, channels) == slot[:, None]
         total += tl.where(wins, load_tile(grad, heard_by, present, channels), 0)
         total += load_tile(base, heard_by, present, channels)
@@ -208,8 +209,8 @@ def _edge_activate(
     own = load_tile(a, rows, live, channels)
     total = tl.zeros_like(own)
     for step in range(0, tl.max(degree, 0)):
-        present = degree > step
-        z = own + _across(b, source, start + step, present, channels)
+        others, present = _far_ends(source, start, degree, step)
+        z = own + load_tile(b, others, present, channels)
         if SUMMED:
             total += tl.where(present[:, None], leak(z, z, SLOPE), 0)
         else:
@@ -253,7 +254,8 @@ def _activate_to_one_end(
     own = load_tile(near, rows, live, channels)
     total = tl.zeros_like(own)
     for step in range(0, tl.max(degree, 0)):
-        present = degree > step
-        z = own + _across(far, ends, start + step, present, channels)
-        total += leak(z, _across(grad, grad_rows, start + step, present, channels), SLOPE)
+        others, present = _far_ends(ends, start, degree, step)
+        z = own + load_tile(far, others, present, channels)
+        places, present = _far_ends(grad_rows, start, degree, step)
+        total += leak(z, load_tile(grad, places, present, channels), SLOPE)
     store_tile(out, rows, live, channels, total)
