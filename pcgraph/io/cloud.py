@@ -93,7 +93,7 @@ def finish(cloud: Cloud) -> Data:
     if face is not None and is_mesh:
         if not _has_area(pos, face[:64]) and not _has_area(pos, face):
             raise InputError("It is a mesh with no area.")
-        attributes["face"] = np.ascontiguousarray(face.T, np.int64)
+        attributes["face"] = np.array(face.T, np.int64, order="C")
     return Data(
         pos=torch.from_numpy(pos), **{key: torch.from_numpy(v) for key, v in attributes.items()}
     )

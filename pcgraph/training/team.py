@@ -1,6 +1,7 @@
 """Training on several processes, with the result that one would get on the same global batch."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -75,7 +76,13 @@ def joined(device: torch.device) -> Iterator[tuple[Team, torch.device]]:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Team(dist.get_rank(), dist.get_world_size()), device
-    finally:
-        dist.destroy_process_group()
+    yield Team(dist.get_rank(), dist.get_world_size()), device
+    leave()  # not after an error, when the others may never come: torchrun then stops them
+
+
+def leave() -> None:
+    """Closing gloo waits for its threads while holding the GIL, which they need in order to free
+    the last tensors that were sent. So send none last, and let them have the GIL first."""
+    dist.barrier()
+    time.sleep(0.2)
+    dist.destroy_process_group()

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import MLP
 
 from pcgraph.nn import DynamicEdgeConv
+from pcgraph.training.team import leave
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
@@ -24,4 +25,4 @@ for backend in ("numba", "torch"):
         assert_close(*grads)
         assert_close(shared.state_dict(), whole.state_dict())
 print("agrees")
-dist.destroy_process_group()
+leave()
