@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pcgraph.errors import InputError
-from pcgraph_cli.options import Device, Json
+from pcgraph_cli.options import Device, Json, check_plot
 from pcgraph_cli.terminal import say, show_table, warn
 
 if TYPE_CHECKING:
@@ -59,11 +59,9 @@ def bench(
     cases = {name: build for name, build in SUITES[suite](setup).items() if only in name}
     if not cases:
         raise InputError(f"No case of '{suite}' has {only!r} in its name.")
-    for path in (out, plot):
-        if path and not path.parent.is_dir():
-            raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
-    if plot and plot.suffix not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot: expected a .png, .svg or .pdf file, got {plot}.")
+    if out and not out.parent.is_dir():
+        raise InputError(f"There is no folder {out.parent} to write {out.name} in.")
+    check_plot(plot)
     if not as_json:
         say(f"{hardware(chosen)}. By default {clouds} clouds of {points:,} points, k = {k}.")
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pcgraph.errors import InputError
-from pcgraph_cli.options import Device, Json, Up
+from pcgraph_cli.options import Device, Json, Up, check_plot
 from pcgraph_cli.progress import shown
 from pcgraph_cli.terminal import err, say, show_table
 
@@ -53,10 +52,7 @@ def evaluate(
     from pcgraph.training.metrics import selection_note
 
     classifier = Classifier(run, device)
-    if plot and not (plot.parent.is_dir() and plot.suffix in (".png", ".svg", ".pdf")):
-        raise InputError(
-            f"--plot: expected a .png, .svg or .pdf in a folder that exists, got {plot}."
-        )
+    check_plot(plot)
     flag = {"chosen_on_test": classifier.settings.select == "best-test"}
     with shown(err) as progress:
         if not classifier.run.finished:

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
+from pcgraph.errors import InputError
 from pcgraph.training.settings import Settings, option_name
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -50,3 +52,11 @@ def takes_settings(command: Command) -> Command:
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def check_plot(plot: Path | None) -> None:
+    """Before the work, which a bad path would waste."""
+    if plot and not (plot.parent.is_dir() and plot.suffix in (".png", ".svg", ".pdf")):
+        raise InputError(
+            f"--plot: expected a .png, .svg or .pdf in a folder that exists, got {plot}."
+        )

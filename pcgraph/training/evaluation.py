@@ -18,7 +18,6 @@ from pcgraph.nn import Clouds
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.classifier import Classifier
 from pcgraph.training.data import fingerprint, load_splits, unseen
-from pcgraph.training.feed import model_view
 from pcgraph.training.metrics import Scores
 from pcgraph.training.scoring import log_probabilities, score
 from pcgraph.transforms.augmentation import augment
@@ -83,7 +82,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
 def evaluate(classifier: Classifier, dataset: CloudDataset, votes: int = 1) -> Scores:
     """With `votes`, average the probabilities of the cloud and of augmented copies of it."""
     settings, model = classifier.settings, classifier.model
-    points = model_view(dataset, settings)
+    points = dataset.view(classifier.preparation)
     ballots = [log_probabilities(model, points)]
     if votes > 1:
         names = {"scale", "rotate"} & set(settings.augment or ()) or {"jitter"}
@@ -109,7 +108,7 @@ def robustness(
     classifier: Classifier, dataset: CloudDataset, progress: Progress = SILENT
 ) -> dict[str, Any]:
     """Accuracy under each corruption at each level. Every run meets the same corrupted clouds."""
-    points, model = model_view(dataset, classifier.settings), classifier.model
+    points, model = dataset.view(classifier.preparation), classifier.model
 
     def accuracy(name: str, level: int) -> float:
         with _seeded(10 * list(CORRUPTIONS).index(name) + level, classifier.device):

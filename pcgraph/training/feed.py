@@ -12,10 +12,6 @@ from pcgraph.transforms.augmentation import augment
 from pcgraph.transforms.batches import Points
 
 
-def model_view(dataset: CloudDataset, settings: Settings) -> Points:
-    return dataset.view(build_preparation(settings))
-
-
 def kept_on(points: Points, device: torch.device) -> Points:
     """On the device if it takes under a quarter of the free memory, and else on the host."""
     size = points.values.nbytes + points.clouds.batch.nbytes

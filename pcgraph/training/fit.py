@@ -13,11 +13,11 @@ from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.models import PointClassifier
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training import run_folder
-from pcgraph.training.build import build_model
+from pcgraph.training.build import build_model, build_preparation
 from pcgraph.training.checkpoint import State
 from pcgraph.training.data import RunData, describe, fingerprint, prepare_data
 from pcgraph.training.devices import choose_device
-from pcgraph.training.feed import TrainingFeed, kept_on, model_view
+from pcgraph.training.feed import TrainingFeed, kept_on
 from pcgraph.training.fine_tuning import start_from
 from pcgraph.training.journal import Journal
 from pcgraph.training.loop import Trainer
@@ -41,7 +41,8 @@ def train(settings: Settings, out: str | Path | None = None, progress: Progress 
         data = prepare_data(settings, progress, inherited)
         if min(settings.batch_size, len(data.fit)) < team.size:
             raise InputError(f"A batch needs a cloud for each of the {team.size} processes.")
-        _new_model(settings, data.fit.classes)  # a bad --init must leave no folder
+        if settings.init is not None:  # weights that do not fit must leave no folder
+            _new_model(settings, data.fit.classes)
         describe(data, settings, progress)
         with run_folder.locked(path) if team.leads else nullcontext():
             if team.leads:
@@ -99,14 +100,10 @@ class _Fit:
     def __init__(
         self, run: Run, data: RunData, device: torch.device, team: Team, progress: Progress
     ) -> None:
-        self.run, self.data, self.device, self.team, self.progress = (
-            run,
-            data,
-            device,
-            team,
-            progress,
-        )
+        self.run, self.data, self.progress = run, data, progress
+        self.device, self.team = device, team
         self.settings, self.classes = run.settings, run.record.classes
+        self.preparation = build_preparation(run.settings)
         checkpoint = run.path / CHECKPOINT
         self.state = State.load(checkpoint) if checkpoint.exists() else State()
         self.journal = Journal(run, progress, team.leads)
@@ -125,7 +122,7 @@ class _Fit:
 
         model, test = _new_model(settings, self.classes, initial=False), self.data.splits.test
         model.load_state_dict(state.best)
-        scores = score(model.to(self.device), model_view(test, settings), test.y, self.team)
+        scores = score(model.to(self.device), test.view(self.preparation), test.y, self.team)
         metrics = state.chosen | {
             "test": scores.summary(self.classes)
             | {"chosen_on_test": settings.select == "best-test"},
@@ -150,7 +147,8 @@ class _Fit:
         if done:
             state.restore(model, trainer.optimizer)
         views = {
-            name: kept_on(model_view(part, settings), self.device) for name, part in watched.items()
+            name: kept_on(part.view(self.preparation), self.device)
+            for name, part in watched.items()
         }
 
         for epoch in range(done + 1, epochs + 1):
