@@ -66,3 +66,21 @@ def assert_same_layer(ours, run_ours, plain, run_plain, *inputs, tolerance=1e-9)
             grads = {name: p.grad for name, p in layer.named_parameters()}
             results.append((out, [x.grad for x in leaves], grads, dict(layer.named_buffers())))
         assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+def plain_farthest(pos, batch, stride):
+    """One point in `stride` of each cloud, from its first."""
+    chosen = []
+    for cloud in batch.unique():
+        (members,) = (batch == cloud).nonzero().T
+        table, picked = distances(pos[members].detach(), pos[members].detach()), [0]
+        while len(picked) * stride < len(members):
+            picked.append(int(table[picked].amin(0).argmax()))
+        chosen.append(members[picked])
+    return torch.cat(chosen)
+
+
+def brute_knn(x, queries, k, batch):
+    """For each of the points `queries`, the indices of its `k` nearest."""
+    lengths, order = distances(x.detach(), x[queries].detach(), batch, batch[queries]).sort()
+    return [row[:k][length[:k].isfinite()] for length, row in zip(lengths, order, strict=True)]

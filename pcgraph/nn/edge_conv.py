@@ -5,29 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.inits import reset
 
 from pcgraph.errors import InputError
-from pcgraph.nn.edge_stages import needs_blocks, reduce_stage, stage_on_edges
-from pcgraph.nn.row_stages import pool_stages, run_stages
-from pcgraph.nn.stages import Path, Stage, alteration, can_fuse, read_reductions, read_stages
-from pcgraph.ops.backends import check_backend, choose_for_reductions
+from pcgraph.nn.fused_conv import FusedConv, Points, as_pair
+from pcgraph.nn.graphs import Batch
+from pcgraph.nn.stages import Stage, can_fuse, read_stages
+from pcgraph.ops.backends import check_backend
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 from pcgraph.ops.search import nearest
 
-Points = Tensor | tuple[Tensor, Tensor]
-Batch = Tensor | Clouds | None
 
-_STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate")
-
-
-class _EdgeConvBase(MessagePassing):
-    # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
-    backend: str | None = None
+class _EdgeConvBase(FusedConv):
     edge_features: bool = True
 
     def __init__(self, nn: Callable, aggr: Any, backend: str | None, **kwargs: Any) -> None:
@@ -40,68 +30,34 @@ class _EdgeConvBase(MessagePassing):
         super().reset_parameters()
         reset(self.nn)
 
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """PyG would replace `propagate` with generated code, which hides a user's override."""
-
     def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         return self.nn(torch.cat([x_i, x_j - x_i], dim=-1) if self.edge_features else x_j)
 
-    def path(self) -> Path:
-        """Which path the layer takes in its present mode, and why."""
-        stages = self._stages()
-        if isinstance(stages, str):
-            return Path("plain", stages)
-        if read_reductions(self.aggr_module) is None:
-            return Path("lifted", f"{type(self.aggr_module).__name__} needs every edge's value")
-        if len(stages) > 1:
-            return Path("lifted", "'nn' goes on after its first linear map, norm and activation")
-        return Path("fused", "'nn' is a linear map with at most a BatchNorm and an activation")
-
     def _stages(self) -> list[Stage] | str:
-        """`nn`'s stages, or why the layer must pass messages as PyG does."""
-        for step in _STEPS:
-            if (
-                getattr(type(self), step) is not getattr(_EdgeConvBase, step)
-                or step in self.__dict__
-            ):
-                return f"'{step}' is overridden"
-        for step in ("propagate", "message", "aggregate"):
-            if getattr(self, f"_{step}_forward_hooks") or getattr(
-                self, f"_{step}_forward_pre_hooks"
-            ):
-                return f"'{step}' has a hook"
-        if self.explain or self.decomposed_layers > 1 or self.node_dim not in (-2, 0):
-            return "'explain', 'decomposed_layers' or 'node_dim' is set"
-        if not type(self.aggr_module).__module__.startswith("torch_geometric."):
-            return f"{type(self.aggr_module).__name__} is not one of PyG's aggregations"
-        return alteration(self.aggr_module) or read_stages(self.nn)
+        return self._alteration(_EdgeConvBase) or read_stages(self.nn)
 
-    def _convolve(
-        self, stages: list[Stage], source: Tensor, target: Tensor, graph: Graph
-    ) -> Tensor:
-        backend, dtype = choose_for_reductions(self.backend, target), result_dtype(target)
-        working = working_dtype(target, backend)
-        # The first stage keeps its input's precision: rounding would lose x_j - x_i.
-        exact = working if backend == "numba" else target.dtype
-        source, target = source.to(exact), target.to(exact)
-        reductions, first, rest = read_reductions(self.aggr_module), stages[0], stages[1:]
-        if not self.edge_features and first.weight is not None:
-            first.weight = first.weight.repeat(1, 2)  # W x_j = W x_i + W (x_j - x_i)
-        with without_autocast(target):
-            # A compiler cannot trace a loop over blocks, but fuses the edges away itself.
-            if (
-                reductions
-                and not rest
-                and not (torch.compiler.is_compiling() and needs_blocks(first, reductions))
-            ):
-                return reduce_stage(first, source, target, graph, reductions, backend).to(dtype)
-            edges = stage_on_edges(first, source, target, graph, backend).to(working)
-            if reductions:
-                return pool_stages(rest or [Stage()], edges, graph.runs, reductions, backend).to(
-                    dtype
-                )
-            edges = run_stages(rest, edges, backend).to(dtype)
-        return self.aggregate(edges, graph.runs.index, dim_size=target.size(0))
+    def _pass_messages(self, source: Tensor, target: Tensor, edges: Tensor | Graph) -> Tensor:
+        stages = self._stages()
+        if (
+            isinstance(stages, str)
+            or not can_fuse(stages, source, target)
+            or (graph := self._graph(edges, source, target)) is None
+        ):
+            return self._pass_plainly(edges, x=(source, target))
+        stages[0].weight = self._for_both_ends(stages[0].weight, target.size(1))
+        return self._convolve(stages, source, target, graph)
+
+    def _for_both_ends(self, weight: Any, channels: int) -> Tensor:
+        """The same map of `[x_i, x_j]`, for `Wc x_i + Wd (x_j - x_i) = (Wc - Wd) x_i + Wd x_j`."""
+        if not self.edge_features:
+            return torch.cat([torch.zeros_like(weight), weight], 1)
+        if weight.size(1) != 2 * channels:
+            raise RuntimeError(
+                f"Expected 'nn' to take 2 x {channels} channels, for [x_i, x_j - x_i], "
+                f"but it takes {weight.size(1)}."
+            )
+        centre, difference = weight.chunk(2, 1)
+        return torch.cat([centre - difference, difference], 1)
 
 
 class EdgeConv(_EdgeConvBase):
@@ -130,31 +86,10 @@ class EdgeConv(_EdgeConvBase):
         super().__init__(nn, aggr, backend, **kwargs)
 
     def forward(self, x: Points, edge_index: Tensor) -> Tensor:
-        source, target = (x, x) if isinstance(x, Tensor) else x
-        j, i = (0, 1) if self.flow == "source_to_target" else (1, 0)
-        stages = self._stages()
-        if (
-            isinstance(stages, str)
-            or not _lists_edges(edge_index)
-            or not can_fuse(stages, source, target)
-        ):
-            # `propagate` wants the pair in the order of `edge_index`'s rows.
-            return self.propagate(edge_index, x=(target, source) if j else (source, target))
-        ends = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
-        graph = Graph.from_edges(ends[j], ends[i], source.size(0), target.size(0))
-        return self._convolve(stages, source, target, graph)
+        return self._pass_messages(*as_pair(x), edge_index)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn})"
-
-
-def _lists_edges(edge_index: Any) -> bool:
-    """Sparse matrices, graphs with no edges, and mistakes are left to PyG."""
-    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-        return False
-    if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.is_floating_point():
-        return False
-    return torch.compiler.is_compiling() or edge_index.size(1) > 0
 
 
 class DynamicEdgeConv(_EdgeConvBase):
@@ -204,8 +139,7 @@ class DynamicEdgeConv(_EdgeConvBase):
 
     def neighbors(self, x: Points, batch: Batch | tuple[Batch, Batch] = None) -> Graph:
         """The graph that `forward` would build. Pass it as `graph` to use it in several layers."""
-        source, target = (x, x) if isinstance(x, Tensor) else x
-        of_source, of_target = batch if isinstance(batch, (tuple, list)) else (batch, batch)
+        (source, target), (of_source, of_target) = as_pair(x), as_pair(batch)
         clouds, queries = Clouds.of(source, of_source), None
         if source is not target or of_source is not of_target:
             if not self.loop:
@@ -222,20 +156,10 @@ class DynamicEdgeConv(_EdgeConvBase):
     def forward(
         self, x: Points, batch: Batch | tuple[Batch, Batch] = None, graph: Graph | None = None
     ) -> Tensor:
-        source, target = (x, x) if isinstance(x, Tensor) else x
-        if graph is None:
-            graph = self.neighbors(x, batch)
-        elif graph.runs.count != target.size(0) or graph.sources != source.size(0):
-            raise InputError(
-                f"Expected a graph from {source.size(0)} points to {target.size(0)}, "
-                f"got one from {graph.sources} to {graph.runs.count}."
-            )
-        stages = self._stages()
-        has_edges = torch.compiler.is_compiling() or graph.runs.rows > 0
-        if isinstance(stages, str) or not has_edges or not can_fuse(stages, source, target):
-            out = self.propagate(graph.edge_index(), x=(source, target))
-        else:
-            out = self._convolve(stages, source, target, graph)
+        source, target = as_pair(x)
+        graph = self.neighbors(x, batch) if graph is None else graph
+        has_edges = self._graph(graph, source, target) is not None
+        out = self._pass_messages(source, target, graph)
         if source.is_cpu and (self.backend in (None, "numba") or not torch.compiler.is_compiling()):
             return out
         # This search could not stop to refuse NaN or infinity, which would spoil the graph unseen.

@@ -1,7 +1,7 @@
-"""EdgeConv's first stage, computed from the points.
+"""The first stage of a network on the edges, computed from the points.
 
-With the weight split as `[Wc | Wd]`, an edge's value is `Wc x_i + Wd (x_j - x_i) = a_i + b_j`,
-where `a = (Wc - Wd) x` and `b = Wd x`: one product over points, not k times as many over edges.
+With the weight split as `[Wi | Wj]`, an edge's value is `a_i + b_j`, where `a = Wi target` and
+`b = Wj source`: one product over points, not k times as many over edges.
 """
 
 import torch
@@ -20,16 +20,10 @@ def _point_terms(
 ) -> tuple[Tensor, Tensor]:
     assert stage.weight is not None
     weight, bias, channels = stage.weight, stage.bias, target.size(1)
-    if weight.size(1) != 2 * channels:
-        raise RuntimeError(
-            f"Expected 'nn' to take 2 x {channels} channels, for [x_i, x_j - x_i], "
-            f"but it takes {weight.size(1)}."
-        )
     if signs is not None:
         weight, bias = weight * signs[:, None], None if bias is None else bias * signs
-    centre, difference = weight[:, :channels], weight[:, channels:].contiguous()
-    a, _ = ops.linear(target, centre - difference, bias, False, backend)
-    b, _ = ops.linear(source, difference, None, False, backend)
+    a, _ = ops.linear(target, weight[:, :channels].contiguous(), bias, False, backend)
+    b, _ = ops.linear(source, weight[:, channels:].contiguous(), None, False, backend)
     return a, b
 
 

@@ -1,4 +1,4 @@
-"""Graph builders with torch-cluster's signatures.
+"""Graph builders and samplers, with torch-cluster's signatures where it has them.
 
 Every `batch` may be a `Clouds`. `num_workers` is accepted and unused: the search runs on
 `torch.get_num_threads()` threads.
@@ -151,3 +151,19 @@ def fps(
     counts = (sizes * shares).ceil().long().minimum(sizes)
     first = torch.randint_like(sizes, 1 << 62) % sizes.clamp(min=1) if random_start else sizes * 0
     return search.farthest_points(x, clouds, counts, first.to(x.device), backend)
+
+
+def downsample(
+    x: Tensor, stride: int, batch: Batch = None, *, backend: str | None = None
+) -> tuple[Tensor, Clouds]:
+    """`fps` for a network: the indices of one point in `stride`, rounded up, and their `Clouds`.
+
+    It starts from each cloud's first point.
+    """
+    if stride < 1:
+        raise InputError(f"Expected 'stride' to be at least 1, got {stride}.")
+    clouds = Clouds.of(x, batch)
+    if stride == 1 or x.size(0) == 0:
+        return torch.arange(x.size(0), device=x.device), clouds
+    kept = clouds.thinned(stride)
+    return search.thin(x, clouds, kept, backend), kept

@@ -54,7 +54,8 @@ class SharedMLP(torch.nn.Module):
     def forward(self, x: Tensor, batch: Tensor | Clouds | None = None) -> Tensor:
         clouds = None if self.aggr_module is None else Clouds.of(x, batch)
         stages = read_stages(self.nn)
-        if isinstance(stages, str) or not can_fuse(stages, x) or x.size(0) == 0:
+        empty = not torch.compiler.is_compiling() and x.size(0) == 0
+        if isinstance(stages, str) or not can_fuse(stages, x) or empty:
             x = self.nn(x)
         else:
             backend, dtype = choose_for_reductions(self.backend, x), result_dtype(x)

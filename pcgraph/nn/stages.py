@@ -28,8 +28,7 @@ class Path(NamedTuple):
 
 
 class Stage:
-    """A linear map, a BatchNorm and an activation, in that order. Only the first stage of a
-    network is sure to have the map."""
+    """A linear map, a BatchNorm and an activation, in that order. Any may be missing."""
 
     def __init__(self, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
         self.weight, self.bias = weight, bias
@@ -79,12 +78,12 @@ def _flatten(step: Any, steps: list[Any]) -> str | None:
     return None
 
 
-def read_stages(network: Any) -> list[Stage] | str:
+def read_stages(network: Any, linear_first: bool = True) -> list[Stage] | str:
     """The network's stages, or why it cannot be fused."""
     steps: list[Any] = []
     if reason := _flatten(network, steps):
         return reason
-    stages: list[Stage] = []
+    stages: list[Stage] = [] if linear_first else [Stage()]
     for step in steps:
         if type(step) is nn.Linear or type(step) is pyg.Linear:
             # Tracing replaces every weight with a tensor of its own kind.

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.ops.runs import Runs
@@ -105,9 +106,21 @@ class Clouds:
         batch, ptr = (t.to(device, non_blocking=t.is_cpu) for t in (self.batch, self.ptr))
         return replace(self, batch=batch, ptr=ptr)
 
+    def thinned(self, stride: int) -> Clouds:
+        """With one point in `stride` of each cloud, rounded up."""
+        device, largest = self.ptr.device, (self.largest + stride - 1) // stride
+        if self.equal:
+            return Clouds.uniform(self.count, largest, device)
+        sizes = (self.host_ptr[1:] - self.host_ptr[:-1] + stride - 1) // stride
+        if not torch.compiler.is_compiling():
+            return Clouds.from_sizes(sizes, device)
+        ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+        batch = torch.repeat_interleave(sizes, output_size=traced_size(ptr[-1], 2))
+        return Clouds(batch.to(device), ptr.to(device), ptr, 0, traced_size(sizes.max(), 1), False)
+
     def padded_to(self, other: Clouds) -> Clouds:
         """With empty clouds at the end, so that there are at least as many as in `other`."""
-        if not torch.compiler.is_compiling() and self.count >= other.count:
+        if statically_known_true(self.count >= other.count):
             return self
         steps = torch.arange(torch.sym_max(self.count, other.count) + 1, device="cpu").clamp(
             max=self.count

@@ -11,7 +11,8 @@ from pcgraph.ops.backends import choose
 from pcgraph.ops.clouds import Clouds, require_finite, traced_size
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import without_autocast
-from pcgraph.ops.torch_backend import neighbors
+from pcgraph.ops.torch_backend import neighbors, sampling
+from pcgraph.ops.tracing import is_exported
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
 _FIRST_RADIUS_WIDTH = 64
@@ -43,7 +44,7 @@ def nearest(
     own = int(queries is None and not loop)
     if queries is not None:
         clouds = clouds.padded_to(queries[1])
-    if torch.compiler.is_compiling() and clouds.equal and queries is None and loop:
+    if torch.compiler.is_compiling() and clouds.equal and loop:
         return Graph.from_full_table(table, x.size(0))
     if 0 < table.size(1) <= clouds.smallest - own:
         return Graph.from_full_table(table, x.size(0))
@@ -66,8 +67,12 @@ def within(
     queries: Queries | None = None,
     loop: bool = True,
     backend: str | None = None,
+    repeat: bool = False,
 ) -> Graph:
-    """Link each query to the `most` points of lowest index that are closer than `radius`."""
+    """Link each query to the `most` points of lowest index that are closer than `radius`.
+
+    With `repeat`, each query must have a neighbour, and its first fills up a short row.
+    """
     if not radius > 0:
         raise InputError(f"Expected the radius to be above 0, got {radius}.")
     if most < 1:
@@ -78,6 +83,8 @@ def within(
     while width < most and table.size(1) == width and (table[:, -1] >= 0).any():
         width = min(most, 4 * width)
         table = _table(x, clouds, queries, width, limit, loop, backend)
+    if repeat:
+        return Graph.from_full_table(torch.where(table < 0, table[:, :1], table), x.size(0))
     return Graph.from_padded_table(table, x.size(0))
 
 
@@ -90,12 +97,25 @@ def farthest_points(
     """
     if x.size(0) == 0:
         return clouds.ptr.new_empty(0)
+    out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    total = traced_size(out_ptr[-1], 1)
+    return _farthest(x, clouds, out_ptr.to(x.device, non_blocking=True), first, total, backend)
+
+
+def thin(x: Tensor, clouds: Clouds, kept: Clouds, backend: str | None = None) -> Tensor:
+    """`farthest_points` from each cloud's first, as many as the same cloud of `kept` has."""
+    if backend == "torch" and clouds.equal and is_exported():
+        return sampling.looped_farthest_points(_real(x), clouds, kept.largest)
+    first = clouds.ptr.new_zeros(clouds.count)
+    return _farthest(x, clouds, kept.ptr, first, kept.batch.size(0), backend)
+
+
+def _farthest(
+    x: Tensor, clouds: Clouds, out_ptr: Tensor, first: Tensor, total: int, backend: str | None
+) -> Tensor:
     x = _real(x)
     if x.is_cpu and backend not in (None, "numba") and not torch.compiler.is_compiling():
         require_finite(x)
-    out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    total = traced_size(out_ptr[-1], 1)
-    out_ptr = out_ptr.to(x.device, non_blocking=True)
     return custom_ops.farthest_points(choose(backend, x), x, clouds.ptr, out_ptr, first, total)
 
 

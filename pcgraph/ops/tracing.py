@@ -14,3 +14,8 @@ def is_transformed() -> bool:
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()
     )
+
+
+def is_exported() -> bool:
+    """Under `torch.export` without Dynamo, which in torch 2.7 takes any compiling for exporting."""
+    return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()
