@@ -5,19 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pcgraph.nn import accelerate
+    from pcgraph.study.design import Study
+    from pcgraph.study.report import write_report
+    from pcgraph.study.running import run_study
     from pcgraph.training.classifier import load
     from pcgraph.training.fit import resume, train
     from pcgraph.training.settings import Settings
 
-__all__ = ["Settings", "accelerate", "load", "resume", "train"]
+__all__ = [
+    "Settings",
+    "Study",
+    "accelerate",
+    "load",
+    "resume",
+    "run_study",
+    "train",
+    "write_report",
+]
 
 # Resolved at first use, so that importing pcgraph, as `pcgraph --help` does, does not load torch.
 _HOMES = {
     "Settings": "pcgraph.training.settings",
+    "Study": "pcgraph.study.design",
     "accelerate": "pcgraph.nn",
     "load": "pcgraph.training.classifier",
     "resume": "pcgraph.training.fit",
+    "run_study": "pcgraph.study.running",
     "train": "pcgraph.training.fit",
+    "write_report": "pcgraph.study.report",
 }
 
 

@@ -20,7 +20,7 @@ from pcgraph.progress import SILENT
 from pcgraph.training.build import build_model
 from pcgraph.training.feed import TrainingFeed
 from pcgraph.training.loop import Trainer
-from pcgraph.training.recipes import resolve
+from pcgraph.training.resolving import resolve
 from pcgraph.training.settings import Settings
 from pcgraph.training.team import ALONE
 from pcgraph.transforms import Preparation

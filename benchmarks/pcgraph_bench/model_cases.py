@@ -11,10 +11,11 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 from pcgraph import nn
-from pcgraph.models import DGCNN, PointNet
+from pcgraph.models import DGCNN, RSCNN, PointNet, PointNet2
 from pcgraph_bench import peers
 from pcgraph_bench.case import OURS, Case, Setup, Suite
-from pcgraph_bench.graph_cases import library_searches
+from pcgraph_bench.graph_cases import compiled_libraries, library_searches
+from pcgraph_bench.hierarchy_peers import pyg_pointnet2, pyg_rscnn
 
 # The peers' search is not exact, and each neighbour that it changes moves the later graphs.
 _TOLERANCE = 5e-2
@@ -52,8 +53,10 @@ def _model_case(
     ours: Callable[..., torch.nn.Module],
     others: dict[str, Callable[[], Any]],
     training: bool,
+    shape: Callable[[Tensor], Tensor] = lambda pos: pos,
 ) -> Case:
     (pos, batch), initial, calls = setup.equal_clouds(3), ours(), {}
+    pos = shape(pos)
     clouds, dense = nn.Clouds.of(pos, batch), pos.view(setup.clouds, setup.points, 3)
     for name, backend in setup.backends.items():
         model = _with_weights(ours(backend=backend), initial, setup)
@@ -81,6 +84,19 @@ def _dgcnn_case(setup: Setup, training: bool) -> Case:
 def _pointnet_case(setup: Setup) -> Case:
     others: dict[str, Callable[[], Any]] = {"plain torch": partial(peers.DensePointNet, _CLASSES)}
     return _model_case(setup, partial(PointNet, _CLASSES), others, training=True)
+
+
+def _hierarchy_case(setup: Setup, ours: Callable[..., Any], theirs: Callable[..., Any]) -> Case:
+    """On a sphere whose balls hold about the published numbers of points. No ball reaches the cap,
+    past which torch-cluster would keep other neighbours."""
+    size, cap = 0.6 * (setup.points / 1024) ** 0.5, 128
+    libraries = compiled_libraries() or {"pcgraph's graphs": nn}
+    others: dict[str, Callable[[], Any]] = {
+        f"PyG on {name}": partial(theirs, _CLASSES, cap, graphs)
+        for name, graphs in libraries.items()
+    }
+    model = partial(ours, _CLASSES, cap)
+    return _model_case(setup, model, others, True, lambda pos: size * F.normalize(pos))
 
 
 def _example_case(setup: Setup) -> Case:
@@ -125,6 +141,13 @@ def model_suite(setup: Setup) -> Suite:
         "DGCNN, training step": partial(_dgcnn_case, setup, True),
         "DGCNN, inference": partial(_dgcnn_case, setup, False),
         "PointNet, training step": partial(_pointnet_case, setup),
+    }
+
+
+def hierarchy_suite(setup: Setup) -> Suite:
+    return {
+        "PointNet++, training step": partial(_hierarchy_case, setup, PointNet2, pyg_pointnet2),
+        "RS-CNN, training step": partial(_hierarchy_case, setup, RSCNN, pyg_rscnn),
     }
 
 

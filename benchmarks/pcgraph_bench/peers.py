@@ -56,7 +56,7 @@ def layer(inputs: int, outputs: int, bias: bool = False, slope: float = 0.2) -> 
     return nn.Sequential(nn.Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), activation)
 
 
-def _holding(network: nn.Module) -> nn.ModuleDict:
+def holding(network: nn.Module) -> nn.ModuleDict:
     return nn.ModuleDict({"nn": network})
 
 
@@ -68,7 +68,7 @@ class DenseDGCNN(nn.Module):
         self.k = k
         widths = pairwise([3, 64, 64, 128, 256])
         self.convs = nn.ModuleList(pyg.EdgeConv(layer(2 * a, b)) for a, b in widths)
-        self.pool = _holding(layer(512, 1024))
+        self.pool = holding(layer(512, 1024))
         self.head = nn.Sequential(
             layer(2048, 512),
             nn.Dropout(),
@@ -101,12 +101,12 @@ class PyGDGCNN(DenseDGCNN):
         return conv(x, self.search(x, self.k, batch))
 
 
-def _relu_layers(*widths: int) -> nn.Sequential:
+def relu_layers(*widths: int) -> nn.Sequential:
     return nn.Sequential(*(layer(a, b, True, 0) for a, b in pairwise(widths)))
 
 
-def _relu_head(outputs: int, dropout: float) -> nn.Sequential:
-    first, second = _relu_layers(1024, 512, 256)
+def relu_head(outputs: int, dropout: float) -> nn.Sequential:
+    first, second = relu_layers(1024, 512, 256)
     return nn.Sequential(
         first, nn.Dropout(dropout), second, nn.Dropout(dropout), nn.Linear(256, outputs)
     )
@@ -119,8 +119,8 @@ def _on_points(holder: nn.ModuleDict, x: Tensor) -> Tensor:
 class _DenseTNet(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.pool = _holding(_relu_layers(channels, 64, 128, 1024))
-        self.head = _relu_head(channels * channels, 0.0)
+        self.pool = holding(relu_layers(channels, 64, 128, 1024))
+        self.head = relu_head(channels * channels, 0.0)
 
     def forward(self, x: Tensor) -> Tensor:
         offsets = self.head(_on_points(self.pool, x).max(1)[0]).view(len(x), x.size(2), -1)
@@ -130,9 +130,9 @@ class _DenseTNet(nn.Module):
 class DensePointNet(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.input_tnet, self.mlp = _DenseTNet(3), _holding(_relu_layers(3, 64, 64))
-        self.feature_tnet, self.pool = _DenseTNet(64), _holding(_relu_layers(64, 64, 128, 1024))
-        self.head = _relu_head(classes, 0.3)
+        self.input_tnet, self.mlp = _DenseTNet(3), holding(relu_layers(3, 64, 64))
+        self.feature_tnet, self.pool = _DenseTNet(64), holding(relu_layers(64, 64, 128, 1024))
+        self.head = relu_head(classes, 0.3)
 
     def forward(self, pos: Tensor) -> Tensor:
         x = self.feature_tnet(_on_points(self.mlp, self.input_tnet(pos)))

@@ -15,13 +15,14 @@ from pcgraph_bench.data_cases import epoch_suite, prepare_suite
 from pcgraph_bench.graph_cases import graphs_suite, knn_suite
 from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
 from pcgraph_bench.measure import PAGES_KEPT, Result
-from pcgraph_bench.model_cases import model_suite, reuse_suite, scaling_suite
+from pcgraph_bench.model_cases import hierarchy_suite, model_suite, reuse_suite, scaling_suite
 from pcgraph_bench.sweep_cases import sweep_suite
 
 SUITES: dict[str, Callable[[Setup], Suite]] = {
     "knn": knn_suite,
     "edgeconv": edge_conv_suite,
     "model": model_suite,
+    "hierarchy": hierarchy_suite,
     "graphs": graphs_suite,
     "reuse": lambda setup: reuse_suite(setup) | particle_suite(setup),
     "scaling": scaling_suite,

@@ -10,6 +10,7 @@ from pcgraph_cli.bench import bench
 from pcgraph_cli.evaluate import evaluate
 from pcgraph_cli.export import export
 from pcgraph_cli.predict import predict
+from pcgraph_cli.recipes import recipes
 from pcgraph_cli.show import show
 from pcgraph_cli.terminal import warn
 from pcgraph_cli.train import train
@@ -18,12 +19,13 @@ from pcgraph_cli.train import train
 _UsageError = typer.BadParameter.__base__
 
 app = typer.Typer(
-    help="Classify 3D point clouds with DGCNN and PointNet.",
+    help="Classify 3D point clouds with DGCNN, PointNet, PointNet++ and RS-CNN.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.command()(train)
+app.command()(recipes)
 app.command("eval")(evaluate)
 app.command()(predict)
 app.command()(show)

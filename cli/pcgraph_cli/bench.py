@@ -19,6 +19,7 @@ class SuiteName(StrEnum):
     knn = "knn"
     edgeconv = "edgeconv"
     model = "model"
+    hierarchy = "hierarchy"
     graphs = "graphs"
     reuse = "reuse"
     scaling = "scaling"

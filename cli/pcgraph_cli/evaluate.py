@@ -23,7 +23,7 @@ def headline(scores: dict[str, Any], name: str = "Test") -> str:
 
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    run: Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")],
     data: Annotated[
         str | None, typer.Option(help="Other data, with classes matched by name.")
     ] = None,
@@ -74,7 +74,8 @@ def evaluate(
     else:
         _show(found)
     if "corruptions" in found:
-        plot, title = plot or run / "corruptions.png", "Accuracy under corruption"
+        folder = run if run == classifier.run.path else Path()  # not inside the package
+        plot, title = plot or folder / "corruptions.png", "Accuracy under corruption"
         plots.plot_corruptions(
             found["corruptions"], title + selection_note(flag["chosen_on_test"]), plot
         )

@@ -9,7 +9,7 @@ from pcgraph_cli.terminal import say
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    run: Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")],
     out: Annotated[Path, typer.Argument(help="A .onnx file, or a .pt2 torch.export program.")],
 ) -> None:
     """Write a model that loads without pcgraph."""

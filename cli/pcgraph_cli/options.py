@@ -43,7 +43,7 @@ def takes_settings(command: Command) -> Command:
     """Give a command that ends in `**settings` an option for each setting."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
     parameters = own + [
-        _parameter(name) for name in dict.fromkeys(["model", *Settings.model_fields])
+        _parameter(name) for name in dict.fromkeys(["recipe", "model", *Settings.model_fields])
     ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

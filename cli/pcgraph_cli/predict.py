@@ -16,7 +16,7 @@ from pcgraph_cli.terminal import err, printable, show_table, warn
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    run: Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")],
     inputs: Annotated[list[Path], typer.Argument(help="Files, and folders to search.")],
     top: Annotated[int, typer.Option(min=1, help="How many classes to list.")] = 3,
     up: Up = None,

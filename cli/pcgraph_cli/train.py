@@ -25,7 +25,7 @@ def train(
     ] = None,
     **options: Any,
 ) -> None:
-    """Train a classifier. Whatever is not given follows the model's published recipe."""
+    """Train a classifier. Whatever is not given follows --recipe, or the model's own."""
     values = given(options)
     if resume and (out or config or values.keys() - {"device"}):
         raise InputError("--resume uses the run's own settings. It takes no option but --device.")

@@ -17,7 +17,7 @@ class PointClassifier(torch.nn.Module):
 
     head: torch.nn.Module
 
-    def __init__(self, num_classes: int, features: int) -> None:
+    def __init__(self, num_classes: int, features: int = 0) -> None:
         super().__init__()
         self.num_classes, self.features = num_classes, features
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
 from torch_geometric.nn.aggr import MultiAggregation
@@ -12,7 +12,7 @@ from torch_geometric.nn.resolver import activation_resolver, aggregation_resolve
 
 from pcgraph.errors import InputError
 
-_USUAL_DEPTH = 4
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,15 @@ class Blocks:
 
     def layer(self, inputs: int, outputs: int, bias: bool = True) -> nn.Sequential:
         """`bias` is the published choice. Without BatchNorm's shift there always is one."""
+        linear = nn.Linear(inputs, outputs, bias or not self.batch_norm)
+        return nn.Sequential(linear, *self.norm_and_activation(outputs))
+
+    def norm_and_activation(self, channels: int) -> nn.Sequential:
         activation = copy.deepcopy(activation_resolver(self.act))
         if isinstance(self.act, str) and isinstance(activation, nn.LeakyReLU):
             activation.negative_slope = self.negative_slope
-        norm = nn.BatchNorm1d(outputs) if self.batch_norm else nn.Identity()
-        return nn.Sequential(
-            nn.Linear(inputs, outputs, bias or not self.batch_norm), norm, activation
-        )
+        norm = nn.BatchNorm1d(channels) if self.batch_norm else nn.Identity()
+        return nn.Sequential(norm, activation)
 
     def mlp(self, widths: Sequence[int]) -> nn.Sequential:
         return nn.Sequential(*(self.layer(*pair) for pair in pairwise(widths)))
@@ -56,11 +58,24 @@ def aggregation(aggr: Any, channels: int) -> tuple[nn.Module, int]:
     return module, getattr(module, "out_channels", channels)
 
 
-def layer_widths(layers: int, widths: Sequence[int] | None, usual: list[int]) -> list[int]:
+def layer_widths(
+    layers: int, widths: Sequence[int] | None, usual: list[int], usual_depth: int = 4
+) -> list[int]:
     """The widths that were given, unless a depth that was given too differs, or else the usual."""
     chosen = usual if widths is None else list(widths)
     if layers < 1 or not chosen:
         raise InputError("Expected at least 1 layer.")
-    if layers not in (_USUAL_DEPTH, len(chosen)):
+    if layers not in (usual_depth, len(chosen)):
         raise InputError(f"Expected one width for each of the {layers} layers, got {chosen}.")
     return chosen
+
+
+def per_layer(name: str, given: Sequence[Value], usual: list[Value]) -> list[Value]:
+    """The values that were given for the first layers, and the usual ones for the rest."""
+    if len(given) > len(usual):
+        raise InputError(f"Expected '{name}' for at most {len(usual)} layers, got {list(given)}.")
+    return [*given, *usual[len(given) :]]
+
+
+def share(width: int, parts: int) -> int:
+    return max(1, width // parts)

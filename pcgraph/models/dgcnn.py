@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pcgraph.models.base import PointClassifier
-from pcgraph.models.blocks import Blocks, aggregation, layer_widths
-from pcgraph.nn import Clouds, DynamicEdgeConv, SharedMLP
+from pcgraph.models.blocks import Blocks, aggregation, layer_widths, per_layer
+from pcgraph.nn import Clouds, DynamicEdgeConv, SharedMLP, downsample
 
 
 class DGCNN(PointClassifier):
@@ -19,6 +19,8 @@ class DGCNN(PointClassifier):
         k: Neighbours a point, itself included.
         layers: EdgeConv layers, of widths 64, 64, 128, 256 and then 512.
         widths: One width a layer, in place of `layers`.
+        strides: Each of the first layers computes only one point in this many, chosen by farthest
+            points, from neighbours among all.
         embedding: The width that is pooled.
         head: The classifier's hidden widths.
         act: The activation, by name or as a module.
@@ -41,6 +43,7 @@ class DGCNN(PointClassifier):
         layers: int = 4,
         *,
         widths: Sequence[int] | None = None,
+        strides: Sequence[int] = (),
         embedding: int = 1024,
         head: Sequence[int] = (512, 256),
         act: str | nn.Module = "leaky_relu",
@@ -56,13 +59,15 @@ class DGCNN(PointClassifier):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, features)
-        self.dynamic, self.skip = dynamic, skip
+        self.dynamic, self.skip, self.backend = dynamic, skip, backend
         blocks = Blocks(act, negative_slope, batch_norm)
         usual = [min(512, max(64, 32 << depth)) for depth in range(layers)]
+        widths = layer_widths(layers, widths, usual)
+        self.strides = per_layer("strides", strides, [1] * len(widths))
 
         self.convs = nn.ModuleList()
         channels, joined = 3 + features, 0
-        for width in layer_widths(layers, widths, usual):
+        for width in widths:
             edge_layer = blocks.layer(
                 2 * channels if edge_features else channels, width, bias=False
             )
@@ -85,11 +90,16 @@ class DGCNN(PointClassifier):
         self.head = blocks.head([pooled, *head], num_classes, dropout, first_bias=False)
 
     def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
-        graph = None if self.dynamic else self.convs[0].neighbors(points, clouds)  # type: ignore[operator]
-        outputs = []
-        for conv in self.convs:
-            points = conv(points, clouds, graph)
-            outputs.append(points)
-        return self.pool(torch.cat(outputs, 1) if self.skip else points, clouds), points.new_zeros(
-            ()
-        )
+        first: Any = self.convs[0]
+        pos, graph, outputs = points[:, :3], None, [points]
+        for conv, stride in zip(self.convs, self.strides, strict=True):
+            source, source_pos, of_source = outputs[-1], pos, clouds
+            if stride > 1:
+                kept, clouds = downsample(pos, stride, clouds, backend=self.backend)
+                pos, *outputs = (x.index_select(0, kept) for x in (pos, *outputs))
+            if not self.dynamic and (graph is None or stride > 1):
+                graph = first.neighbors((source_pos, pos), (of_source, clouds))
+            outputs.append(conv((source, outputs[-1]), (of_source, clouds), graph))
+            graph = graph if stride == 1 else None
+        pooled = torch.cat(outputs[1:], 1) if self.skip else outputs[-1]
+        return self.pool(pooled, clouds), points.new_zeros(())

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from pcgraph.errors import InputError
 from pcgraph.names import NAMED_DATA
+from pcgraph.training.run_folder import find_run
 from pcgraph.training.settings import ModelOptions, Settings, option_name, read_toml
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
@@ -205,7 +206,9 @@ def _checked(values: Values) -> Values:
     settings = Settings.of(values).model_dump(mode="json")
     checked = {name: settings[name] for name in (key.replace("-", "_") for key in values)}
     for name in checked.keys() & {"data", "init"}:  # so that the study can go on from any folder
-        if name == "init" or checked[name] not in NAMED_DATA:
+        if name == "init":
+            checked[name] = str(find_run(Path(checked[name]).expanduser()).resolve())
+        elif checked[name] not in NAMED_DATA:
             checked[name] = str(Path(checked[name]).expanduser().resolve())
     return checked
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 
 from pcgraph.datasets import CloudDataset
+from pcgraph.models import MODELS
 from pcgraph.progress import SILENT
 from pcgraph.training import evaluation, fit
 from pcgraph.training.allocator import keep_freed_pages
@@ -30,9 +32,16 @@ def read_measures(run: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Job:
+    """`model` is the pickled class, since only the first process knows what a user registered."""
+
     settings: Settings
     path: Path
     corruptions: bool
+    model: bytes
+
+    @staticmethod
+    def of(settings: Settings, path: Path, corruptions: bool) -> "Job":
+        return Job(settings, path, corruptions, cloudpickle.dumps(MODELS[settings.model]))
 
     @property
     def done(self) -> bool:
@@ -43,6 +52,7 @@ class Job:
         """Train or resume, and measure. Returns the error in one line, if there is one."""
         keep_freed_pages()
         try:
+            MODELS[self.settings.model] = cloudpickle.loads(self.model)
             if (self.path / RECORD).exists():
                 fit.resume(self.path, SILENT, self.settings.device)
             else:

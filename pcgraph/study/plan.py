@@ -13,7 +13,7 @@ from pcgraph.study.design import Comparison, Study
 from pcgraph.training import run_folder
 from pcgraph.training.data import data_key, prepare_data
 from pcgraph.training.devices import choose_device
-from pcgraph.training.recipes import resolve
+from pcgraph.training.resolving import resolve
 from pcgraph.training.run_folder import RECORD
 from pcgraph.training.settings import Settings
 
@@ -67,11 +67,11 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
         return settings.model_dump_json(exclude=None if varied else {"device"})
 
     changes, checked_data = study.cells(), set()
-    folders = {
-        identity(Settings.of(cell.settings | {"seed": seed})): folder
-        for cell in earlier
-        for seed, folder in cell.runs.items()
-    }
+    folders = {}
+    for cell in earlier:
+        settings = resolve(Settings.of(cell.settings))  # a setting may be newer than the study
+        for seed, folder in cell.runs.items():
+            folders[identity(settings.model_copy(update={"seed": seed}))] = folder
     cells: list[Cell] = []
     for name, change in changes.items():
         try:

@@ -61,8 +61,9 @@ def _sections(results: Results) -> list[Section]:
     return sections
 
 
-def write_report(out: Path) -> Results:
+def write_report(out: str | Path) -> Results:
     """Report on the runs that have finished so far."""
+    out = Path(out)
     results = Results(out)
     title, summary = results.plan.study.title or out.resolve().name, summaries.summary(results)
     sections = _sections(results) if results.finished else []

@@ -30,7 +30,7 @@ _SCORING_SHARE = 0.4
 def _missing(plan: Plan, out: Path) -> list[Job]:
     """Seed by seed, so that a study that is stopped early has whole pairs to compare."""
     jobs = {
-        cell.runs[seed]: Job(
+        cell.runs[seed]: Job.of(
             Settings.of(cell.settings | {"seed": seed}),
             out.resolve() / cell.runs[seed],
             plan.study.corruptions,
@@ -43,7 +43,7 @@ def _missing(plan: Plan, out: Path) -> list[Job]:
 
 def run_study(
     study: Study,
-    out: Path,
+    out: str | Path,
     jobs: int | None = None,
     cluster: str | None = None,
     cluster_options: dict[str, Any] | None = None,
@@ -55,6 +55,7 @@ def run_study(
     """
     if cluster and not find_spec("submitit"):
         raise InputError("A cluster needs pcgraph's 'slurm' extra: pip install submitit")
+    out = Path(out)
     plan, failures = make_plan(study, out, progress), {}
     with run_folder.locked(out):
         run_folder.write_json(out / PLAN, plan.model_dump(mode="json"))

@@ -1,12 +1,15 @@
 """The model, the preparation and the optimiser that settings describe."""
 
+import inspect
 import math
+from collections.abc import Mapping
 
 import torch
 from torch_geometric.nn.resolver import activation_resolver, aggregation_resolver
 
 from pcgraph.errors import InputError
 from pcgraph.models import MODELS, PointClassifier
+from pcgraph.training.muon import Muon
 from pcgraph.training.settings import ModelOptions, Settings
 from pcgraph.transforms import Preparation
 
@@ -16,10 +19,18 @@ def build_preparation(settings: Settings) -> Preparation:
     return Preparation(settings.points, settings.normalize, settings.features)
 
 
+def model_parameters(name: str) -> Mapping[str, inspect.Parameter]:
+    if name not in MODELS:
+        raise InputError(
+            f"--model: expected one of {', '.join(MODELS)}, got {name!r}. A model of your own "
+            "needs pcgraph.models.register first."
+        )
+    return inspect.signature(MODELS[name]).parameters
+
+
 def build_model(settings: Settings, classes: int, device: str = "cpu") -> PointClassifier:
     options = settings.model_dump(include=set(ModelOptions.model_fields), exclude_none=True)
-    if settings.model not in MODELS:
-        raise InputError(f"There is no model {settings.model!r}.")
+    parameters = model_parameters(settings.model)
     for option, resolver in (
         ("act", activation_resolver),
         ("aggr", aggregation_resolver),
@@ -31,18 +42,24 @@ def build_model(settings: Settings, classes: int, device: str = "cpu") -> PointC
                 resolver(name)
             except (TypeError, ValueError):
                 raise InputError(f"--{option}: {name!r} is unknown, or needs arguments.") from None
+    if settings.features and "features" not in parameters:
+        raise InputError(f"{settings.model} has no --features.")
+    context = {"features": build_preparation(settings).width, "backend": settings.backend}
+    options |= {name: value for name, value in context.items() if name in parameters}
     with torch.device(device):
-        features = build_preparation(settings).width
-        return MODELS[settings.model](
-            classes, features=features, backend=settings.backend, **options
-        )
+        model = MODELS[settings.model](classes, **options)
+    if not isinstance(model, PointClassifier):
+        raise InputError(f"Expected {settings.model} to be a PointClassifier, got {type(model)}.")
+    return model
 
 
-def build_optimizer(settings: Settings, model: torch.nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(settings: Settings, model: PointClassifier) -> torch.optim.Optimizer:
     assert settings.lr is not None and settings.weight_decay is not None
     parameters, lr, decay = model.parameters(), settings.lr, settings.weight_decay
     if settings.optimizer == "sgd":
         return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay, fused=True)
+    if settings.optimizer == "muon":
+        return Muon(model, lr, decay)
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return kind(parameters, lr, weight_decay=decay, fused=True)
 

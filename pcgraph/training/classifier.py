@@ -66,8 +66,9 @@ class Classifier:
         self.settings = self.run.settings.model_copy(update={"backend": backend})
         self.device, self.classes = choose_device(device, backend), self.run.record.classes
         self.preparation = build_preparation(self.settings)
-        self.model = build_model(self.settings, len(self.classes), "meta")
-        self.model.load_state_dict(read_weights(self.run), assign=True)
+        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
+            self.model = build_model(self.settings, len(self.classes))
+        self.model.load_state_dict(read_weights(self.run))
         self.model.to(self.device).eval()
 
     def up_axis(self, path: Path | None) -> str:

@@ -18,7 +18,7 @@ from pcgraph.training.settings import Settings
 def load_splits(settings: Settings, progress: Progress, **options: Any) -> Splits:
     """`options` are further fields of the `Request`."""
     preparation = build_preparation(settings)
-    if settings.sampling == "resampled":  # keep as many again to draw from
+    if settings.sampling != "fixed":  # keep as many again to draw from
         preparation = replace(preparation, points=2 * preparation.points)
     request = Request(
         preparation, settings.classes, settings.up, settings.skip_bad, progress, **options

@@ -87,7 +87,13 @@ def evaluate(classifier: Classifier, dataset: CloudDataset, votes: int = 1) -> S
     if votes > 1:
         names = {"scale", "rotate"} & set(settings.augment or ()) or {"jitter"}
         with _seeded(0, classifier.device):
-            change = partial(augment, names=names, jitter_clip=0.02)
+            change = partial(
+                augment,
+                names=names,
+                jitter_clip=0.02,
+                scale_limit=settings.scale_limit,
+                translate_limit=0,
+            )
             ballots += [log_probabilities(model, points, change=change) for _ in range(votes - 1)]
         ballots = [torch.stack(ballots).logsumexp(0).log_softmax(1)]
     return Scores.of(ballots[0], dataset.y)

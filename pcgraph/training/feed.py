@@ -1,5 +1,6 @@
 """A data set kept where the model is, and cut into batches there."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -25,8 +26,9 @@ class TrainingFeed:
 
     def __init__(self, dataset: CloudDataset, settings: Settings, device: torch.device) -> None:
         self.settings, self.device, self.preparation = settings, device, build_preparation(settings)
-        self.resampled = settings.sampling == "resampled"
-        points = (dataset.points if self.resampled else dataset.view)(self.preparation)
+        points = (dataset.view if settings.sampling == "fixed" else dataset.points)(
+            self.preparation
+        )
         self.points, self.y = kept_on(points, device), dataset.y.to(device)
         self.batch_size = min(settings.batch_size, len(dataset))
 
@@ -34,12 +36,24 @@ class TrainingFeed:
         return len(self.y) // self.batch_size
 
     def __iter__(self) -> Iterator[tuple[Points, Tensor]]:
-        assert self.settings.augment is not None and self.settings.jitter_clip is not None
+        settings = self.settings
+        assert settings.augment is not None and settings.jitter_clip is not None
+        limits = settings.jitter_clip, settings.scale_limit, settings.translate_limit
         order = torch.randperm(len(self.y))[: len(self) * self.batch_size].view(len(self), -1)
         labels = self.y[order.to(self.device)]
         for chosen, copy, y in zip(order, order.to(self.points.values.device), labels, strict=True):
             points = self.points.take(chosen, on_device=copy).to(self.device)
-            if self.resampled:
-                points = points.shuffled().first(self.preparation.points)
-                points = points.normalized(self.preparation.normalize == "sphere")
-            yield augment(points, self.settings.augment, self.settings.jitter_clip), y
+            if settings.sampling != "fixed":
+                points = self._drawn(points).normalized(self.preparation.normalize == "sphere")
+            yield augment(points, settings.augment, *limits), y
+
+    def _drawn(self, points: Points) -> Points:
+        usual = self.preparation.points
+        if self.settings.sampling == "resampled":
+            return points.shuffled().first(usual)
+        # Farthest points are as irregular as a random draw where there are none to spare, and
+        # as even as test clouds where there are many.
+        size, evenness = torch.rand(2, device="cpu").tolist()
+        count = math.ceil(usual * (0.5 + 0.75 * size))
+        candidates = round(count * (2 * usual / count) ** evenness)
+        return points.shuffled().first(candidates).farthest(count, self.settings.backend)

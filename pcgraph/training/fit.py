@@ -21,7 +21,7 @@ from pcgraph.training.feed import TrainingFeed, kept_on
 from pcgraph.training.fine_tuning import start_from
 from pcgraph.training.journal import Journal
 from pcgraph.training.loop import Trainer
-from pcgraph.training.recipes import resolve
+from pcgraph.training.resolving import resolve
 from pcgraph.training.run_folder import CHECKPOINT, METRICS, RECORD, WEIGHTS, Record, Run
 from pcgraph.training.scoring import score
 from pcgraph.training.settings import Settings

@@ -44,7 +44,8 @@ class Trainer:
         self.objective: Any = team.spread(objective, feed.batch_size)
         if self.settings.compile:
             # CUDA graphs replay one set of sizes.
-            replay = feed.device.type == "cuda" and feed.points.clouds.equal
+            same_sizes = feed.points.clouds.equal and self.settings.sampling != "varied"
+            replay = feed.device.type == "cuda" and same_sizes
             self.objective = torch.compile(
                 self.objective, mode="reduce-overhead" if replay else None
             )

@@ -1,104 +1,75 @@
-"""Fill in what the user left open, and refuse what cannot work."""
+"""Named sets of settings. This module does not load torch."""
 
-import inspect
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pcgraph import datasets
-from pcgraph.errors import InputError
-from pcgraph.models import MODELS
-from pcgraph.names import NAMED_DATA
-from pcgraph.progress import SILENT, Progress
-from pcgraph.training.build import build_model
-from pcgraph.training.run_folder import Run
-from pcgraph.training.settings import ModelOptions, Settings, option_name
 
-_PUBLISHED: dict[str, dict[str, Any]] = {
-    "dgcnn": {
-        "optimizer": "sgd",
-        "schedule": "cosine",
-        "loss": "smooth",
-        "augment": ("scale", "translate", "shuffle"),
-        "jitter_clip": 0.02,
-    },
-    "pointnet": {
-        "optimizer": "adam",
-        "schedule": "step",
-        "loss": "ce",
-        "augment": ("rotate", "jitter"),
-        "jitter_clip": 0.05,
-    },
+class Recipe(NamedTuple):
+    about: str
+    settings: dict[str, Any]
+
+
+_FULL_SIZE = {"points": 1024, "epochs": 250}
+_POINTNET_FAMILY = {"optimizer": "adam", "schedule": "step", "loss": "ce", "jitter_clip": 0.05}
+
+RECIPES = {
+    "fast": Recipe(
+        "The most accuracy for the time: a small DGCNN that thins its points.",
+        {
+            "model": "dgcnn",
+            "k": 16,
+            "widths": (64, 128, 256),
+            "strides": (4, 2, 2),
+            "embedding": 256,
+            "head": (256,),
+            "dropout": 0.3,
+            "points": 512,
+            "sampling": "varied",
+            "augment": ("scale", "translate"),
+            "scale_limit": 1.25,
+            "translate_limit": 0.1,
+            "jitter_clip": 0.02,
+            "loss": "smooth",
+            "optimizer": "muon",
+            "schedule": "cosine",
+            "epochs": 80,
+            "batch_size": 64,
+            "select": "final",
+        },
+    ),
+    "dgcnn": Recipe(
+        "As published by Wang et al., 2019.",
+        {
+            "model": "dgcnn",
+            "optimizer": "sgd",
+            "schedule": "cosine",
+            "loss": "smooth",
+            "jitter_clip": 0.02,
+            "augment": ("scale", "translate", "shuffle"),
+            **_FULL_SIZE,
+        },
+    ),
+    "pointnet": Recipe(
+        "As published by Qi et al., 2017.",
+        {"model": "pointnet", **_POINTNET_FAMILY, "augment": ("rotate", "jitter"), **_FULL_SIZE},
+    ),
+    "pointnet2": Recipe(
+        "After Qi et al., 2017, but scaled axis by axis and never tilted.",
+        {
+            "model": "pointnet2",
+            **_POINTNET_FAMILY,
+            "augment": ("rotate", "scale", "translate", "jitter", "shuffle"),
+            "scale_limit": 1.25,
+            "translate_limit": 0.1,
+            **_FULL_SIZE,
+        },
+    ),
+    "rscnn": Recipe(
+        "After Liu et al., 2019, with PointNet's schedule.",
+        {
+            "model": "rscnn",
+            **_POINTNET_FAMILY,
+            "augment": ("scale", "translate", "shuffle"),
+            **_FULL_SIZE,
+        },
+    ),
 }
-_OPTIMIZERS = {
-    "sgd": {"lr": 0.1, "weight_decay": 1e-4},
-    "adam": {"lr": 1e-3, "weight_decay": 0.0},
-    "adamw": {"lr": 1e-3, "weight_decay": 0.01},
-}
-_INHERITED = ("model", "points", "normalize", "features", *ModelOptions.model_fields)
-
-
-def resolve(settings: Settings, progress: Progress = SILENT) -> Settings:
-    """Settings with every choice made, so that a saved run does not depend on defaults."""
-    given = settings.model_dump(exclude_unset=True, exclude_none=True)
-    if settings.init is not None:
-        earlier = Run(settings.init)
-        inherited = {key: v for key, v in earlier.settings.given().items() if key in _INHERITED}
-        if earlier.settings.up and "" not in earlier.record.axes:  # it described the user's files
-            inherited["up"] = earlier.settings.up
-        given = inherited | given | {"init": str(earlier.path.resolve())}
-    name = given.get("model", settings.model)
-    if name not in MODELS:
-        raise InputError(f"--model: expected one of {', '.join(MODELS)}, got {name!r}.")
-
-    defaults = _model_defaults(name, given) | _PUBLISHED.get(name, _PUBLISHED["dgcnn"])
-    defaults |= _OPTIMIZERS[given.get("optimizer", defaults["optimizer"])]
-    defaults |= {"points": 1024, "epochs": 250, "normalize": "sphere", "features": ()}
-    defaults["val"] = 0.1 if settings.select == "best-val" else 0.0
-    if settings.init is not None:
-        defaults["lr"] /= 10  # the full rate would wash out what was learnt
-    if settings.data == "shapes":
-        defaults |= {"points": 256, "epochs": 12}
-    if settings.data not in NAMED_DATA:
-        given["data"] = str(Path(settings.data).expanduser().resolve())
-    if datasets.find_source(given.get("data", settings.data), progress).any_heading:
-        defaults["augment"] = tuple(dict.fromkeys([*defaults["augment"], "rotate"]))
-    if given.get("normalize") == "center":  # random scaling would hide the size that was kept
-        defaults["augment"] = tuple(
-            a for a in defaults["augment"] if a not in ("scale", "translate")
-        )
-
-    resolved = Settings.of(defaults | given)
-    _check(resolved)
-    return resolved
-
-
-def _model_defaults(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(MODELS[name]).parameters
-    options = [option for option in ModelOptions.model_fields if option in parameters]
-    for option in given.keys() & ModelOptions.model_fields.keys() - set(options):
-        raise InputError(f"{name} has no {option_name(option)}.")
-    defaults = {option: parameters[option].default for option in options}
-    if "widths" in given:
-        defaults["layers"] = len(given["widths"])
-        if given.get("layers", defaults["layers"]) != defaults["layers"]:
-            raise InputError(
-                f"--widths lists {defaults['layers']} layers, but --layers is {given['layers']}."
-            )
-    return defaults
-
-
-def _check(settings: Settings) -> None:
-    if settings.select == "best-val" and not settings.val:
-        raise InputError("--select best-val needs --val above 0. --select final needs none.")
-    if settings.refit and settings.select != "best-val":
-        raise InputError(
-            "--refit tunes the number of epochs on validation data: use --select best-val."
-        )
-    if settings.batch_size == 1 and settings.batch_norm is not False:
-        raise InputError("BatchNorm needs a --batch-size of at least 2.")
-    if settings.features and len(set(settings.features)) < len(settings.features):
-        raise InputError("--features names a feature twice.")
-    if settings.tensorboard and not find_spec("tensorboard"):
-        raise InputError("--tensorboard needs TensorBoard: pip install tensorboard")
-    build_model(settings, classes=2, device="meta")

@@ -22,6 +22,8 @@ RECORD, METRICS, HISTORY = "run.json", "metrics.json", "history.csv"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _LOCK = ".lock"
 
+SHIPPED = Path(__file__).parents[1] / "pretrained"
+
 
 class Record(BaseModel):
     """What is known before the first step.
@@ -69,11 +71,18 @@ def write_json(path: Path, content: Any) -> None:
     files.write(path, json.dumps(content, indent=1) + "\n")
 
 
+def find_run(name: str | Path) -> Path:
+    """A run's folder or, failing that, a model that comes with pcgraph."""
+    path = Path(name)
+    shipped = {folder.name: folder for folder in SHIPPED.iterdir()}
+    return path if (path / RECORD).is_file() else shipped.get(str(name), path)
+
+
 class Run:
     """A run that has begun. It is finished once it has `metrics.json`, which is written last."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = find_run(path)
         if not (self.path / RECORD).is_file():
             raise InputError(f"{self.path} is not a run: it has no {RECORD}.")
         try:

@@ -8,9 +8,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from pcgraph.errors import InputError
+from pcgraph.training.recipes import RECIPES
 
 
 def _split(value: Any) -> Any:
@@ -18,7 +27,7 @@ def _split(value: Any) -> Any:
     if isinstance(value, str):
         separator = "," if "," in value else "+"
         return [part.strip() for part in value.split(separator) if value not in ("none", "")]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float) else value
 
 
 Item = TypeVar("Item")
@@ -35,11 +44,17 @@ def _option(text: str, default: Any = None, **limits: Any) -> Any:
 class ModelOptions(BaseModel):
     """Passed to the model by name. One that the model lacks is an error."""
 
-    k: int | None = _option("Neighbours a point (DGCNN: 20).", ge=1)
-    layers: int | None = _option("Layers before the embedding (4).", ge=1, le=64)
+    k: int | None = _option("Neighbours a point (DGCNN: 20), or the most in a ball.", ge=1)
+    layers: int | None = _option(
+        "Layers before the embedding (4; pointnet2, rscnn: 2).", ge=1, le=64
+    )
     widths: Listed[PositiveInt] | None = _option(
         "One width a layer, in place of --layers.", min_length=1
     )
+    strides: Listed[PositiveInt] | None = _option(
+        "The first layers each keep one point in this many."
+    )
+    radii: Listed[PositiveFloat] | None = _option("The balls of pointnet2's and rscnn's layers.")
     embedding: int | None = _option("The width that is pooled (1024).", ge=1)
     head: Listed[PositiveInt] | None = _option("The classifier's hidden widths (512,256).")
     act: str | None = _option("The activation: relu, leaky_relu, gelu, silu, elu...")
@@ -55,20 +70,24 @@ class ModelOptions(BaseModel):
 
 
 class Settings(ModelOptions):
-    """None leaves a choice to the model's published recipe or to the data."""
+    """None leaves a choice to the recipe or to the data."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    model: str = _option("dgcnn or pointnet.", "dgcnn")
-    init: str | None = _option("A run to fine-tune, with its model and preprocessing.")
+    recipe: str | None = _option(f"{', '.join(RECIPES)} (the model's own).")
+    model: str = _option("dgcnn, pointnet, pointnet2 or rscnn.", "dgcnn")
+    init: str | None = _option(
+        "A run to fine-tune, or modelnet40, with its model and preprocessing."
+    )
 
     data: str = _option("A folder, an archive, modelnet10, modelnet40 or shapes.", "shapes")
     classes: Listed[str] | None = _option(
         "The classes to keep: modelnet10, or names.", min_length=1
     )
     points: int | None = _option("Points a cloud (1024; shapes: 256).", ge=1, le=1_000_000)
-    sampling: Literal["fixed", "resampled"] = _option(
-        "The same points each epoch, or fresh ones.", "fixed"
+    sampling: Literal["fixed", "resampled", "varied"] = _option(
+        "The same points each epoch, fresh ones, or fresh ones of varying number and evenness.",
+        "fixed",
     )
     up: Literal["x", "y", "z"] | None = _option(
         "The files' up axis (the layout's or the format's)."
@@ -82,6 +101,8 @@ class Settings(ModelOptions):
     augment: Listed[Augmentation] | None = _option(
         "Of scale, translate, jitter, rotate, shuffle; or none."
     )
+    scale_limit: float = _option("The largest factor of scale, up or down.", 1.5, gt=1)
+    translate_limit: float = _option("The largest shift of translate.", 0.2, gt=0)
     jitter_clip: float | None = _option("The largest jitter.", gt=0)
     loss: Literal["ce", "smooth"] | None = _option("Cross-entropy, plain or label-smoothed.")
     select: Literal["best-val", "final", "best-test"] = _option(
@@ -91,9 +112,13 @@ class Settings(ModelOptions):
         "The share of training data for validation (best-val: 0.1).", ge=0, lt=1
     )
     refit: bool = _option("Retrain on all training data for the best number of epochs.", False)
-    optimizer: Literal["sgd", "adam", "adamw"] | None = _option("The optimiser.")
-    lr: float | None = _option("The first learning rate (sgd: 0.1; adam, adamw: 0.001).", gt=0)
-    weight_decay: float | None = _option("Weight decay (sgd: 1e-4; adam: 0; adamw: 0.01).", ge=0)
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] | None = _option("The optimiser.")
+    lr: float | None = _option(
+        "The first learning rate (sgd: 0.1; adam, adamw: 0.001; muon: 0.008).", gt=0
+    )
+    weight_decay: float | None = _option(
+        "Weight decay (sgd: 1e-4; adam: 0; adamw: 0.01; muon: 0.1).", ge=0
+    )
     schedule: Literal["cosine", "step", "constant"] | None = _option("How the learning rate falls.")
     epochs: int | None = _option("Passes over the data (250; shapes: 12).", ge=1)
     batch_size: int = _option("Clouds a step, over all processes.", 32, ge=1)
@@ -134,6 +159,10 @@ def overridden(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]
         "widths": ("layers",),
         "layers": ("widths",),
     }
+    if recipe := RECIPES.get(changes.get("recipe", "")):
+        kept = {key: value for key, value in saved.items() if key not in ModelOptions.model_fields}
+        saved = overridden(kept, recipe.settings)
+        saved = {key: value for key, value in saved.items() if key not in recipe.settings}
     changed = [
         key for key in followers.keys() & changes.keys() if str(saved.get(key)) != str(changes[key])
     ]

@@ -1,4 +1,4 @@
-"""Whole batches of clouds as one matrix, and changes to them that never read from the device."""
+"""Whole batches of clouds as one matrix, and changes to them on their own device."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.nn import Clouds
+from pcgraph.ops.search import thin
 from pcgraph.ops.torch_backend.rows import run_max, run_sum
 
 
@@ -62,6 +63,11 @@ class Points:
             if self.clouds.largest <= most
             else self.take(torch.arange(self.clouds.count), most)
         )
+
+    def farthest(self, most: int, backend: str | None = None) -> Points:
+        """At most `most` farthest points of each cloud, from its first."""
+        kept = Clouds.from_sizes(self.clouds.host_ptr.diff().clamp(max=most), self.values.device)
+        return Points(self.values[thin(self.pos, self.clouds, kept, backend)], kept, self.normals)
 
     def shuffled(self) -> Points:
         keys = torch.randint_like(self.clouds.batch, 1 << 31) + (self.clouds.batch << 31)

@@ -7,7 +7,8 @@ import torch
 from matplotlib import colormaps
 from torch import Tensor
 
-from pcgraph.nn import SharedMLP
+from pcgraph.models import DGCNN
+from pcgraph.nn import SharedMLP, downsample
 from pcgraph.nn.stages import read_reductions
 from pcgraph.training.classifier import Classifier
 
@@ -44,10 +45,8 @@ def explain(title: str, cloud: np.ndarray, classifier: Classifier) -> list[Panel
     """The prediction, the points that decide the max pooling, and distances layer by layer."""
     model = classifier.model
     pool, spaces, pooled = getattr(model, "pool", None), [torch.from_numpy(cloud[:, :3])], []
-    hooks = [
-        c.register_forward_hook(lambda _, __, out: spaces.append(out))
-        for c in getattr(model, "convs", ())
-    ]
+    convs = model.convs if isinstance(model, DGCNN) else ()
+    hooks = [conv.register_forward_hook(lambda _, __, out: spaces.append(out)) for conv in convs]
     if isinstance(pool, SharedMLP) and "max" in (read_reductions(pool.aggr_module) or ()):
         hooks.append(
             pool.register_forward_pre_hook(lambda layer, inputs: pooled.append(layer.nn(inputs[0])))
@@ -61,9 +60,16 @@ def explain(title: str, cloud: np.ndarray, classifier: Classifier) -> list[Panel
     panels = [
         plain_panel(title, cloud, f"predicted {prediction.label} {prediction.probability:.0%}")
     ]
-    panels += [_deciding_points(cloud, wide) for wide in pooled]
+    levels = [cloud]  # the points that are left after each layer
+    for stride in getattr(model, "strides", ()):
+        levels.append(
+            levels[-1][downsample(torch.from_numpy(levels[-1][:, :3]), stride)[0].numpy()]
+        )
+    panels += [
+        _deciding_points(levels[-1], wide) for wide in pooled if len(wide) == len(levels[-1])
+    ]
     if len(spaces) > 1:
-        panels += [_distances(cloud, space, depth) for depth, space in enumerate(spaces)]
+        panels += map(_distances, levels, spaces, range(len(spaces)))
     return panels
 
 

@@ -3,11 +3,12 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
+import pcgraph.nn
 from pcgraph.errors import InputError
-from pcgraph.models import DGCNN, MODELS, PointNet
+from pcgraph.models import DGCNN, MODELS, RSCNN, PointNet, PointNet2
 from pcgraph.nn import Clouds
-from pcgraph_bench import peers
-from plain import assert_same_layer, ragged, unsettle
+from pcgraph_bench import hierarchy_peers, peers
+from plain import assert_same_layer, brute_knn, plain_farthest, ragged, unsettle
 
 SMALL = {"embedding": 32, "head": (16,)}
 
@@ -19,6 +20,7 @@ SMALL = {"embedding": 32, "head": (16,)}
         (lambda: DGCNN(40, layers=5), 2_597_032),
         (lambda: PointNet(40), 3_480_049),
         (lambda: PointNet(40, tnets=False), 819_624),
+        (lambda: PointNet2(40), 1_475_688),
     ],
 )
 def test_published_parameter_counts(make, count):
@@ -42,6 +44,39 @@ def test_equal_to_the_dense_formulation(backend, model, dense):
         pos,
         tolerance=1e-6,
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "stock"),
+    [(PointNet2, hierarchy_peers.pyg_pointnet2), (RSCNN, hierarchy_peers.pyg_rscnn)],
+)
+def test_equal_to_stock_pyg(model, stock):
+    ours, plain = model(5, k=9).double(), stock(5, 9, pcgraph.nn).double()
+    pos, batch = ragged([40] * 3, 3)
+    assert_same_layer(
+        ours,
+        lambda: ours(pos / 6, batch),
+        plain,
+        lambda: plain(pos.view(3, 40, 3) / 6),
+        tolerance=1e-6,
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_stride_computes_the_farthest_points_from_all(dynamic):
+    strides, (pos, batch) = (2, 1, 3, 1), ragged([30, 7, 25], 3)
+    model = DGCNN(3, k=5, widths=(8,) * 4, strides=strides[:3], dynamic=dynamic, **SMALL).double()
+    logits, outputs = model.eval()(pos, batch), [pos]
+    for conv, stride in zip(model.convs, strides, strict=True):
+        kept = plain_farthest(pos, batch, stride)
+        x, searched = outputs[-1], outputs[-1] if dynamic else pos
+        rows = [
+            conv.nn(torch.cat([x[i].expand(len(near), -1), x[near] - x[i]], 1)).amax(0)
+            for i, near in zip(kept, brute_knn(searched, kept, 5, batch), strict=True)
+        ]
+        pos, batch = pos[kept], batch[kept]
+        outputs = [*(out[kept] for out in outputs), torch.stack(rows)]
+    assert_close(logits, model.head(model.pool(torch.cat(outputs[1:], 1), batch)))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -99,12 +134,16 @@ def test_mistakes():
         DGCNN(3)(torch.randn(9, 3), x=torch.randn(9, 2))
     with pytest.raises(InputError, match="one width for each"):
         DGCNN(3, layers=5, widths=(8, 8))
+    with pytest.raises(InputError, match="'radii' for at most 2 layers"):
+        RSCNN(3, radii=(1, 2, 3))
 
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.usefixtures("data_dependent_sizes")
 def test_compiles_whole(name):
-    eager, ours = (MODELS[name](3, layers=2, **SMALL).double() for _ in range(2))
+    options = {"dgcnn": {"widths": (8, 8), "strides": (1, 2)}, "pointnet": {"layers": 2}}
+    options = options.get(name, {"widths": (8,), "radii": (1.0,)})
+    eager, ours = (MODELS[name](3, **options, **SMALL).double() for _ in range(2))
     compiled = torch.compile(ours, fullgraph=True, backend="eager")
     pos, batch = ragged([30, 30, 30], 3)
     for given in (batch, Clouds.of(pos, batch)):

@@ -11,7 +11,7 @@ from pcgraph.study import summaries
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.study.plan import make_plan
 from pcgraph.study.report import write_report
-from pcgraph.training.recipes import resolve
+from pcgraph.training.resolving import resolve
 from pcgraph.training.run_folder import Run
 from pcgraph.training.settings import Settings
 from pcgraph_cli.app import run

@@ -15,7 +15,7 @@ from pcgraph.training.classifier import read_weights
 from pcgraph.training.data import prepare_data
 from pcgraph.training.feed import TrainingFeed
 from pcgraph.training.metrics import Scores
-from pcgraph.training.recipes import resolve
+from pcgraph.training.resolving import resolve
 from pcgraph.training.settings import Settings
 from pcgraph.training.team import ALONE
 from samples import tiny, write_h5, write_release, write_scans
@@ -164,9 +164,9 @@ def test_fixed_and_resampled_points(release, sampling):
 
 
 @pytest.mark.parametrize("sizes", ["equal", "unequal"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["dgcnn", "pointnet"])
 def test_a_step_never_reads_from_the_device(release, scans, sizes, model):
-    """A meta tensor has no values, so any read raises."""
+    """A meta tensor has no values, so any read raises. Models with balls must count their edges."""
     augment, data = (
         "scale,translate,jitter,rotate,shuffle",
         release if sizes == "equal" else str(scans),
@@ -176,6 +176,7 @@ def test_a_step_never_reads_from_the_device(release, scans, sizes, model):
             data=data,
             model=model,
             k=30 if model == "dgcnn" else None,
+            strides="1,2" if model == "dgcnn" else None,
             augment=augment,
             sampling="resampled",
         )
@@ -237,3 +238,20 @@ def test_modelnet_c(tmp_path):
     found = evaluation.modelnet_c(pcgraph.load(run.path), tmp_path)
     baseline = np.array([0.906, 0.684, 0.785, 0.752, 0.793, 0.705, 0.725])
     assert found["mCE"] == pytest.approx(np.mean((1 - found["clean"]) / (1 - baseline)))
+
+
+def test_varied_sampling_spans_sizes_and_evenness(tmp_path):
+    write_h5(tmp_path / "ply_data_train1.h5", np.zeros((1, 1), int), points=128)
+    write_release(tmp_path, train=3)
+    settings = resolve(tiny(data=str(tmp_path), sampling="varied", points=64, select="final"))
+    data = prepare_data(settings, SILENT).fit
+    feed = TrainingFeed(data, settings, torch.device("cpu"))
+    drawn = [feed._drawn(feed.points) for _ in range(200)]
+
+    sizes = torch.stack([points.clouds.ptr.diff() for points in drawn])
+    assert 32 <= sizes[:, 3].min() < 36 and 76 < sizes[:, 3].max() <= 80
+    assert torch.equal(sizes[:, 0], sizes[:, 3].clamp(max=40))  # a small cloud keeps what it has
+    large = [points.pos[points.clouds.batch == 3] for points in drawn]
+    assert all(torch.isin(pos, data.values[-128:]).all() for pos in large)
+    gaps = torch.stack([torch.pdist(pos).min() for pos in large if 56 <= len(pos) <= 64])
+    assert gaps.min() > 0 and gaps.max() > 2 * gaps.min()

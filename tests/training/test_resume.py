@@ -30,7 +30,7 @@ def epochs_done(path):
 
 def test_real_kills_at_seeded_moments(tmp_path, scans):
     options, path, pick = (
-        {"data": str(scans), "epochs": 60, "sampling": "resampled"},
+        {"data": str(scans), "epochs": 60, "sampling": "varied", "optimizer": "muon"},
         tmp_path / "run",
         random.Random(0),
     )

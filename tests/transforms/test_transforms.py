@@ -76,11 +76,11 @@ def test_take_and_normalize_work_cloud_by_cloud():
 def test_each_augmentation_does_what_it_says():
     points = batch()
     changed = {
-        n: augment(points, [n], 0.02).pos
+        n: augment(points, [n], 0.02, 1.25, 0.1).pos
         for n in ("scale", "translate", "jitter", "rotate", "shuffle")
     }
     factors, shifts = changed["scale"] / points.pos, changed["translate"] - points.pos
-    for drawn, low, high in ((factors, 2 / 3, 1.5), (shifts, -0.2, 0.2)):
+    for drawn, low, high in ((factors, 0.8, 1.25), (shifts, -0.1, 0.1)):
         assert_close(drawn[:50], drawn[:1].expand(50, 3))
         assert low <= drawn.min() < drawn.max() <= high and (drawn[0] != drawn[50]).all()
     assert 0.015 < (changed["jitter"] - points.pos).abs().max() < 0.0201
@@ -96,7 +96,7 @@ def test_normals_stay_normal():
     pos = torch.randn(30, 3)
     normals = torch.nn.functional.normalize(pos.cross(torch.randn(30, 3), dim=1))
     points = Points(torch.cat([pos, normals], 1), Clouds.from_sizes([10, 20]), normals=True)
-    pos, normals = augment(points, ["rotate", "scale"], 0.02).values.split(3, dim=1)
+    pos, normals = augment(points, ["rotate", "scale"], 0.02, 1.5, 0.2).values.split(3, dim=1)
     assert_close((pos * normals).sum(1), torch.zeros(30))
     assert_close(normals.norm(dim=1), torch.ones(30))
 

@@ -1,0 +1,64 @@
+"""The Muon optimiser (Jordan et al., 2024).
+
+torch's own needs torch 2.9, and works in bfloat16, which most CPUs only emulate.
+"""
+
+import torch
+from torch import Tensor
+
+from pcgraph.models import PointClassifier
+from pcgraph.ops import reductions
+from pcgraph.ops.backends import choose
+
+_MOMENTUM = 0.95
+# Five steps of this odd polynomial take every singular value to about 1.
+_STEPS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+# AdamW's updates have about this root mean square. Matching it lets one rate serve both.
+_UPDATE_SIZE = 0.2
+
+
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """With the same singular vectors, and singular values near 1."""
+    if matrix.size(0) > matrix.size(1):
+        return orthogonalized(matrix.T).T
+    linear, cubic, quintic = _POLYNOMIAL
+    x = matrix.contiguous() / matrix.norm().clamp(min=1e-7)
+    for _ in range(_STEPS):
+        gram = _product(x, x.T)
+        factor = _product(gram, gram).mul_(quintic).add_(gram, alpha=cubic)
+        factor.diagonal().add_(linear)
+        x = _product(factor, x)
+    return x
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """On a CPU ours can be twice as fast as torch's, and these are a fifth of a small step."""
+    return reductions.linear(left, right.T, None, False, choose(None, left))[0]
+
+
+class Muon(torch.optim.AdamW):
+    """Orthogonalised momentum for the encoder's matrices, and AdamW for everything else.
+
+    The head's matrices are large and meet few rows, so there it would cost more than it gains.
+    """
+
+    def __init__(self, model: PointClassifier, lr: float, weight_decay: float) -> None:
+        super().__init__(model.parameters(), lr, weight_decay=weight_decay, fused=True)
+        head = set(model.head.parameters())
+        self.matrices = [p for p in model.parameters() if p.dim() == 2 and p not in head]
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for matrix in self.matrices:
+            if matrix.grad is None:
+                continue
+            state = self.state[matrix]
+            if not state:  # AdamW wants a 'step' in every state that it loads
+                state.update(momentum=torch.zeros_like(matrix), step=torch.zeros(()))
+            momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
+            update = orthogonalized(matrix.grad.lerp(momentum, _MOMENTUM))
+            rate = group["lr"] * _UPDATE_SIZE * max(matrix.shape) ** 0.5
+            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+            matrix.grad = None  # so that AdamW passes over it
+        super().step()

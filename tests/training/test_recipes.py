@@ -1,0 +1,95 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pcgraph.errors import InputError
+from pcgraph.models import DGCNN, MODELS
+from pcgraph.training.muon import Muon, orthogonalized
+from pcgraph.training.recipes import RECIPES
+from pcgraph.training.resolving import resolve
+from pcgraph.training.settings import Settings, overridden
+
+FAST = RECIPES["fast"].settings
+
+
+def resolved(**values):
+    return resolve(Settings.of(values))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_is_its_settings_and_a_saved_run_needs_no_recipe(name):
+    settings = resolved(recipe=name)
+    assert settings == resolved(**RECIPES[name].settings) == resolved(**settings.given())
+    assert settings.recipe is None
+
+
+def test_every_model_has_its_own_recipe():
+    assert [RECIPES[name].settings["model"] for name in MODELS] == list(MODELS)
+    assert resolved(model="rscnn").optimizer == "adam"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"k": 7}, {"k": 7, "widths": FAST["widths"]}),
+        ({"optimizer": "sgd"}, {"lr": 0.1, "weight_decay": 1e-4}),
+        ({"layers": 2}, {"widths": None, "layers": 2, "strides": FAST["strides"][:2]}),
+        ({"widths": "8"}, {"layers": 1, "strides": FAST["strides"][:1]}),
+        ({"model": "pointnet"}, {"widths": None, "embedding": 1024, "optimizer": "muon"}),
+        ({"select": "best-val"}, {"val": 0.1}),
+        ({"refit": True}, {"select": "best-val", "val": 0.1}),
+    ],
+    ids=str,
+)
+def test_options_override_a_recipe(given, expected):
+    settings = resolved(recipe="fast", **given)
+    assert {key: getattr(settings, key) for key in expected} == expected
+
+
+def test_a_recipe_overrides_a_saved_run():
+    saved = resolved(model="pointnet", seed=5).given()
+    assert resolved(**overridden(saved, {"recipe": "fast"})) == resolved(recipe="fast", seed=5)
+
+
+def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
+    settings = resolved(recipe="fast", init=str(scan_run.path))
+    assert (settings.widths, settings.strides, settings.points) == ((8, 8), (), 32)
+    assert settings.optimizer == "muon" and settings.lr == resolved(recipe="fast").lr / 10
+
+
+def test_mistakes():
+    with pytest.raises(InputError, match="expected one of fast, dgcnn"):
+        resolved(recipe="quick")
+    with pytest.raises(InputError, match="give --radii in the data's units"):
+        resolved(model="pointnet2", normalize="center")
+    with pytest.raises(InputError, match="dgcnn has no --radii"):
+        resolved(radii=0.5)
+
+
+@pytest.mark.parametrize("shape", [(20, 8), (8, 20), (1, 5)])
+def test_orthogonalizing_keeps_the_singular_vectors(shape):
+    matrix = torch.randn(shape, dtype=torch.float64)
+    u, _, v = torch.linalg.svd(matrix, full_matrices=False)
+    values = u.T @ orthogonalized(matrix) @ v.T
+    assert_close(values, values.diag().diag())
+    assert values.diag().min() > 0.65 and values.diag().max() < 1.25
+    assert not orthogonalized(0 * matrix).any()
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9")
+def test_muon_is_torchs_on_the_encoder_and_adamw_elsewhere():
+    ours, theirs = (DGCNN(3, widths=(8, 24), embedding=16, head=(8,)) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    matrices = [layer.nn[0].weight for layer in (*theirs.convs, theirs.pool)]
+    optimizers = (
+        Muon(ours, 0.05, 0.1),
+        torch.optim.Muon(matrices, 0.05, 0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(set(theirs.parameters()) - set(matrices), 0.05, weight_decay=0.1),
+    )
+    for _ in range(3):
+        for first, second in zip(ours.parameters(), theirs.parameters(), strict=True):
+            second.grad = torch.randn_like(second)
+            first.grad = second.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close(ours.state_dict(), theirs.state_dict(), atol=3e-3, rtol=0)  # torch's bfloat16
