@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,9 +41,13 @@ def export_run(run: str | Path, out: str | Path) -> None:
     if out.suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
     classifier = Classifier(run, "cpu", backend="torch")
+    strides = getattr(classifier.model, "strides", [1])
+    if max(strides) > 1 and torch.__version__ < "2.11":
+        raise InputError("A model with strides samples in a loop, whose export needs torch 2.11.")
     width, free = classifier.preparation.width, torch.export.Dim.DYNAMIC
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
-    example = tuple(torch.randn(5, 301, channels) for channels in (3, width) if channels)
+    points = 301 * math.prod(strides)
+    example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
     with _quietly():
         shapes = [{0: free, 1: free}] * len(example)
         program = torch.export.export(

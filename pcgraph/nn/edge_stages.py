@@ -66,7 +66,7 @@ def reduce_stage(
 ) -> Tensor:
     """The stage's output reduced over each point's edges, with no tensor of edges."""
     runs, activation = graph.runs, stage.activation
-    signs = extreme_signs(stage, reductions)
+    signs = extreme_signs(stage, reductions, target)
     if signs is not None:
         terms = _point_terms(stage, source, target, signs, backend)
         peak, moments = ops.edge_max(*terms, graph, needs_moments(stage.norm), backend)

@@ -43,15 +43,15 @@ def activated_extreme(
     return activated(stage, peak, scale * signs, shift, backend)
 
 
-def extreme_signs(stage: Stage, reductions: list[Reduction]) -> Tensor | None:
+def extreme_signs(stage: Stage, reductions: list[Reduction], x: Tensor) -> Tensor | None:
     """Where one maximum is all that is needed: the signs that put each channel in its order.
 
     BatchNorm and a rising activation keep a channel's order, or reverse it if the scale is
     negative. So they need only be applied to the largest, or the smallest, value.
     """
-    if stage.weight is None or not stage.activation.rising or reductions not in (["max"], ["min"]):
+    if not stage.activation.rising or reductions not in (["max"], ["min"]):
         return None
-    signs = scale_signs(stage.norm, stage.weight)
+    signs = scale_signs(stage.norm, x.T if stage.weight is None else stage.weight)
     return signs if reductions == ["max"] else -signs
 
 
@@ -60,8 +60,12 @@ def pool_stages(
 ) -> Tensor:
     """Run the stages and concatenate the reductions of each run of rows."""
     x, stage = run_stages(stages[:-1], x, backend), stages[-1]
-    signs = extreme_signs(stage, reductions)
+    signs = extreme_signs(stage, reductions, x)
     wanted = needs_moments(stage.norm)
+    if signs is not None and stage.weight is None and wanted:
+        peak, moments = ops.max_with_moments(x * signs, runs, backend)
+        out = activated_extreme(stage, peak, moments, signs, x.size(0), backend)
+        return runs.zero_where_empty(out)
     # With moments, skipping the product costs the input's covariance, which pays if it is narrower.
     if signs is not None and stage.weight is not None and not (wanted and x.size(1) > len(signs)):
         peak, moments = ops.linear_max(x, stage.weight * signs[:, None], runs, wanted, backend)

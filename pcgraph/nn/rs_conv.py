@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor
@@ -13,7 +14,8 @@ from pcgraph.nn.shared_mlp import SharedMLP
 from pcgraph.nn.stages import Stage, read_stages
 from pcgraph.ops.backends import check_backend, choose_for_reductions
 from pcgraph.ops.graph import Graph
-from pcgraph.ops.precision import result_dtype, working_dtype
+from pcgraph.ops.precision import result_dtype, widened, working_dtype
+from pcgraph.ops.reductions import edge_values
 from pcgraph.ops.tracing import is_transformed
 
 
@@ -66,14 +68,14 @@ class RSConv(FusedConv):
     def _stages(self) -> list[Stage] | str:
         return self._alteration(RSConv) or read_stages(self.local_nn, linear_first=False)
 
-    def _weighted(self, x_j: Tensor | None, pos_i: Tensor, pos_j: Tensor) -> Tensor:
+    def _weighted(self, features: Tensor, pos_i: Tensor, pos_j: Tensor) -> Tensor:
         offset = pos_j - pos_i
         relation = torch.cat([offset.norm(dim=1, keepdim=True), pos_i, pos_j, offset], 1)
-        features = offset if x_j is None else torch.cat([offset, x_j], 1)
         return self.relation_nn(relation) * self.feature_nn(features)
 
     def message(self, x_j: OptTensor, pos_i: Tensor, pos_j: Tensor) -> Tensor:
-        return self.local_nn(self._weighted(x_j, pos_i, pos_j))
+        features = pos_j - pos_i if x_j is None else torch.cat([pos_j - pos_i, x_j], 1)
+        return self.local_nn(self._weighted(features, pos_i, pos_j))
 
     def forward(self, x: Any, pos: Points, edge_index: Tensor | Graph) -> Tensor:
         x, (source, target), stages = as_pair(x)[0], as_pair(pos), self._stages()
@@ -83,12 +85,20 @@ class RSConv(FusedConv):
             or (graph := self._graph(edge_index, source, target)) is None
         ):
             return self.global_nn(self._pass_plainly(edge_index, x=(x, None), pos=(source, target)))
-        edges = self._weighted(
-            None if x is None else x.index_select(0, graph.source),
+        backend = choose_for_reductions(self.backend, source)
+        pos_i, pos_j = (
             target.index_select(0, graph.runs.index),
             source.index_select(0, graph.source),
         )
-        working = working_dtype(edges, choose_for_reductions(self.backend, edges))
+        if x is None:
+            features = pos_j - pos_i
+        else:  # [-p_i, 0] + [p_j, x_j], gathered in one pass
+            ends = F.pad(-target, (0, x.size(1))), torch.cat([source, x], 1)
+            features = edge_values(widened(ends[0]), widened(ends[1]), graph, 1.0, backend).to(
+                ends[1].dtype
+            )
+        edges = self._weighted(features, pos_i, pos_j)
+        working = working_dtype(edges, backend)
         out = self._reduce_edges(stages, edges.to(working), graph, result_dtype(edges))
         return self.global_nn(out)
 

@@ -5,6 +5,7 @@ point `i` and its neighbour `j`. "Leaky" is `y` where it is positive and `slope 
 that a slope of 0 is ReLU and 1 changes nothing. A reduction over nothing gives zero.
 """
 
+import torch
 from torch import Tensor
 
 from pcgraph.ops import custom_ops
@@ -87,6 +88,14 @@ def edge_max(
         return edges.edge_max(a, b, graph), edges.edge_moments(a, b, graph) if moments else None
     peak, mean, variance = custom_ops.edge_max(backend, a, b, graph.runs.ptr, graph.source, moments)
     return peak, Moments(mean, variance) if moments else None
+
+
+def max_with_moments(x: Tensor, runs: Runs, backend: str) -> tuple[Tensor, Moments | None]:
+    """Each run's maximum, and the moments over all rows, in one pass each way."""
+    if backend != "numba":
+        return rows.run_max(x, runs), rows.moments_of(x)
+    own_rows = Graph(runs, torch.arange(x.size(0), device=x.device), x.size(0))
+    return edge_max(x.new_zeros(runs.count, x.size(1)), x, own_rows, True, backend)
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph, backend: str) -> Moments | None:

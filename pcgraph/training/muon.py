@@ -39,13 +39,16 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum for the encoder's matrices, and AdamW for everything else.
 
-    The head's matrices are large and meet few rows, so there it would cost more than it gains.
+    The matrices of a `head` are large and meet few rows, so it would cost more than it gains.
     """
 
     def __init__(self, model: PointClassifier, lr: float, weight_decay: float) -> None:
         super().__init__(model.parameters(), lr, weight_decay=weight_decay, fused=True)
-        head = set(model.head.parameters())
-        self.matrices = [p for p in model.parameters() if p.dim() == 2 and p not in head]
+        self.matrices = [
+            parameter
+            for name, parameter in model.named_parameters()
+            if parameter.dim() == 2 and "head" not in name.split(".")
+        ]
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]

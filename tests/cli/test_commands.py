@@ -242,3 +242,21 @@ def test_bench(cli, suite, monkeypatch):
         assert others and all(other["disagreement"] < 0.05 for other in others)
         assert ours["speedup"] == min(other["median"] for other in others) / ours["median"]
     assert imread("p.png").std() > 0
+
+
+def test_a_listed_recipe_is_the_options_that_it_stands_for(cli):
+    lines = cli("recipes").splitlines()
+    assert [line.split(":")[0] for line in lines[::2]] == list(json.loads(cli("recipes", "--json")))
+    small = "--classes=box,cone", "--epochs=1", "--points=32", "--device=cpu"
+    cli("train", "--recipe=fast", *small, "--out=named")
+    cli("train", *lines[1].split(), *small, "--out=spelt")
+    assert Run("named").settings == Run("spelt").settings
+
+
+@pytest.mark.parametrize("model", ["pointnet2", "rscnn"])
+def test_the_commands_take_the_models_with_balls(cli, scans, tmp_path, model):
+    cli("train", *as_options(model=model, data=scans, radii="0.5,1"), "--out=run")
+    assert "corruptions" in json.loads(cli("eval", "run", "--corruptions", "--votes=2", "--json"))
+    assert len(json.loads(cli("predict", "run", scans / "pole", "--json"))) == 10
+    cli("show", scans / "pole/3.xyz", "--run=run", "--out=page.html")
+    assert "points win" in (tmp_path / "page.html").read_text()
