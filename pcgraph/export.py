@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,8 @@ from torch import Tensor
 from pcgraph import files
 from pcgraph.errors import InputError
 from pcgraph.models import PointClassifier
-from pcgraph.nn import Clouds
+from pcgraph.nn import Clouds, SharedMLP
+from pcgraph.nn.fused_conv import FusedConv
 from pcgraph.training.classifier import Classifier
 from pcgraph.transforms.preparation import FEATURES
 
@@ -41,12 +43,16 @@ def export_run(run: str | Path, out: str | Path) -> None:
     if out.suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
     classifier = Classifier(run, "cpu", backend="torch")
-    strides = getattr(classifier.model, "strides", [1])
-    if max(strides) > 1 and torch.__version__ < "2.11":
+    layer: Any
+    for layer in classifier.model.modules():  # a user's model may not pass the back end on
+        if isinstance(layer, FusedConv | SharedMLP):
+            layer.backend = "torch"
+    thinning = math.prod(getattr(classifier.model, "strides", ()))
+    if thinning > 1 and torch.__version__ < "2.11":
         raise InputError("A model with strides samples in a loop, whose export needs torch 2.11.")
     width, free = classifier.preparation.width, torch.export.Dim.DYNAMIC
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
-    points = 301 * math.prod(strides)
+    points = 301 * thinning
     example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
     with _quietly():
         shapes = [{0: free, 1: free}] * len(example)

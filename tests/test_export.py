@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -8,30 +9,37 @@ import torch
 from numpy.testing import assert_allclose
 
 import pcgraph
+from pcgraph.errors import InputError
 from pcgraph.export import export_run
-from pcgraph.models import MODELS
 from pcgraph.nn import Clouds
 from samples import tiny, write_scans
 
-# The last has fewer points than k, which a program from torch 2.7 refuses.
-SIZES = [(1, 40), (3, 17), (2, 3 if torch.__version__ >= "2.8" else 5)]
+OPTIONS = {
+    "dgcnn": {"features": "intensity"},
+    "pointnet": {"model": "pointnet", "k": None},
+    "strided": {"strides": "2,2"},
+    "pointnet2": {"model": "pointnet2", "radii": "0.7,1.5", "features": "intensity"},
+    "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
+}
+SAMPLING = "strided", "pointnet2", "rscnn"
+LOOPS = [pytest.mark.slow, pytest.mark.skipif(torch.__version__ < "2.11", reason="no loops")]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=LOOPS * (n in SAMPLING)) for n in OPTIONS]
+)
 def run(request, tmp_path_factory):
-    """DGCNN's has a feature."""
     folder = tmp_path_factory.mktemp("export")
     for path in write_scans(folder / "data", count=4).rglob("*.xyz"):
         np.savetxt(path, np.loadtxt(path)[:, [0, 1, 2, 0]])
-    options = {"features": "intensity"} if request.param == "dgcnn" else {"k": None}
-    return pcgraph.train(
-        tiny(data=str(folder / "data"), model=request.param, **options), folder / "run"
-    )
+    return pcgraph.train(tiny(data=str(folder / "data"), **OPTIONS[request.param]), folder / "run")
 
 
 def examples(run):
     model = pcgraph.load(run.path, "cpu").model
-    for size in SIZES:
+    # The last has fewer points than k, which a program from torch 2.7 refuses.
+    fewest = math.prod(getattr(model, "strides", ())) + 2 if torch.__version__ >= "2.8" else 5
+    for size in [(1, 40), (3, 17), (2, fewest)]:
         inputs = [torch.randn(*size, 3), *[torch.randn(*size, 1)] * model.features]
         pos, *x = (part.flatten(0, 1) for part in inputs)
         yield inputs, model(pos, Clouds.uniform(*size), *x).detach()
@@ -66,3 +74,9 @@ for inputs, expected in torch.load("examples.pt"):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-300:]
+
+
+def test_an_old_torch_refuses_a_model_that_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.7.1"))
+    with pytest.raises(InputError, match=r"needs torch 2\.11"):
+        export_run("modelnet40", tmp_path / "model.pt2")

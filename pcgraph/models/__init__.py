@@ -17,7 +17,7 @@ MODELS: dict[str, Callable[..., PointClassifier]] = {
     "pointnet2": PointNet2,
     "rscnn": RSCNN,
 }
-_BUILT_IN = frozenset(MODELS)
+BUILT_IN = frozenset(MODELS)
 
 
 def register(name: str, model: Callable[..., PointClassifier]) -> None:
@@ -26,7 +26,7 @@ def register(name: str, model: Callable[..., PointClassifier]) -> None:
     `model` is called with the number of classes, and with those that it names of `features`,
     `backend` and the model options. Registering a name again replaces its model.
     """
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         raise InputError(f"{name!r} is built in, and saved runs rely on it. Choose another name.")
     if not (isinstance(name, str) and name.replace("-", "_").isidentifier() and callable(model)):
         raise InputError(

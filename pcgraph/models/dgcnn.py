@@ -96,7 +96,7 @@ class DGCNN(PointClassifier):
             source, source_pos, of_source = outputs[-1], pos, clouds
             if stride > 1:
                 kept, clouds = downsample(pos, stride, clouds, backend=self.backend)
-                pos, *outputs = (x.index_select(0, kept) for x in (pos, *outputs))
+                pos, outputs = pos[kept], [x.index_select(0, kept) for x in outputs]
             if not self.dynamic and (graph is None or stride > 1):
                 graph = first.neighbors((source_pos, pos), (of_source, clouds))
             outputs.append(conv((source, outputs[-1]), (of_source, clouds), graph))

@@ -23,6 +23,8 @@ _STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate"
 class FusedConv(MessagePassing):
     # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
     backend: str | None = None
+    # Not the generated one that a PyG parent class gains once it has been used.
+    propagate = MessagePassing.propagate
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """PyG would replace `propagate` with generated code, which hides a user's override."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pcgraph.errors import InputError
 from pcgraph.nn.fused_conv import FusedConv
 from pcgraph.nn.graphs import Batch, downsample
 from pcgraph.nn.stages import read_reductions
@@ -27,6 +28,10 @@ class SetAbstraction(torch.nn.Module):
 
     def __init__(self, conv: FusedConv, stride: int, radius: float, k: int) -> None:
         super().__init__()
+        if getattr(conv, "add_self_loops", False):
+            raise InputError(
+                "Expected add_self_loops=False. Loops would link centres to other clouds' points."
+            )
         self.conv, self.stride, self.radius, self.k = conv, stride, radius, k
 
     def forward(

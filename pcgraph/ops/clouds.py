@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.ops.runs import Runs
@@ -120,7 +119,8 @@ class Clouds:
 
     def padded_to(self, other: Clouds) -> Clouds:
         """With empty clouds at the end, so that there are at least as many as in `other`."""
-        if statically_known_true(self.count >= other.count):
+        counted = not torch.compiler.is_compiling() or (self.equal and other.equal)
+        if counted and self.count >= other.count:
             return self
         steps = torch.arange(torch.sym_max(self.count, other.count) + 1, device="cpu").clamp(
             max=self.count

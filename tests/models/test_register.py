@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from torch_geometric.nn import MLP
 
 import pcgraph
 from pcgraph.errors import InputError
+from pcgraph.export import export_run
 from pcgraph.models import MODELS, PointClassifier, register
 from pcgraph.nn import SharedMLP
+from pcgraph.training.classifier import read_weights
 
 
 @pytest.fixture
@@ -13,11 +16,11 @@ def base(scans):
     """Registers a class that no other process could import, as in a notebook."""
 
     class Extents(PointClassifier):
-        def __init__(self, num_classes, embedding=8):
+        def __init__(self, num_classes, embedding=8, act=torch.tanh):
             super().__init__(num_classes)
             self.register_buffer("gain", torch.tensor(2.0), persistent=False)
             self.pool = SharedMLP(torch.nn.Linear(3, embedding), "max")
-            self.head = torch.nn.Linear(embedding, num_classes)
+            self.head = MLP([embedding, num_classes], act=act)
 
         def encode(self, points, clouds):
             return self.pool(self.gain * points, clouds), points.new_zeros(())
@@ -33,6 +36,16 @@ def test_train_and_load(base, tmp_path):
     del MODELS["extents"]
     with pytest.raises(InputError, match=r"'extents'.*register"):
         pcgraph.load(run.path)
+
+
+def test_fine_tune_and_export(base, tmp_path):
+    first = pcgraph.train(pcgraph.Settings(**base), tmp_path / "first")
+    settings = pcgraph.Settings(**base, init=str(first.path), classes="pole,ball", lr=1e-30)
+    before, after = map(read_weights, (first, pcgraph.train(settings, tmp_path / "second")))
+    rows = [first.record.classes.index(name) for name in pcgraph.load(tmp_path / "second").classes]
+    assert torch.equal(after["head.lins.0.weight"], before["head.lins.0.weight"][rows])
+    export_run(first.path, tmp_path / "model.pt2")
+    assert "pcgraph" not in str(torch.export.load(tmp_path / "model.pt2").graph)
 
 
 def test_a_study_carries_it_to_its_workers(base, tmp_path):

@@ -44,6 +44,13 @@ def test_point_net_conv_is_pygs(backend, path, channels, options):
     assert_same_layer(ours, run(ours), theirs, run(theirs), *inputs)
 
 
+def test_the_other_flow_after_pygs_own_layer_was_made():
+    theirs, edges = pyg.PointNetConv(add_self_loops=False), random_edges(20, 9)
+    ours = PointNetConv(add_self_loops=False, flow="target_to_source")
+    x, pos = torch.randn(20, 2), (torch.randn(20, 3), torch.randn(9, 3))
+    assert_close(ours(x, pos, edges.flip(0)), theirs((x, None), pos, edges))
+
+
 def relation_conv(raised, **options):
     channels = 5 if raised else 7
     return RSConv(
@@ -116,3 +123,5 @@ def test_set_abstraction_pools_the_first_points_of_each_ball(backend):
     ]
     assert_close((x, centres), (torch.stack(expected), pos[kept]))
     assert isinstance(clouds, Clouds) and clouds.ptr.tolist() == [0, 10, 11, 15]
+    with pytest.raises(InputError, match="add_self_loops=False"):
+        SetAbstraction(PointNetConv(), 3, 1.5, 4)
