@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pcgraph
+from pcgraph.errors import InputError
 from pcgraph.progress import SILENT
 from pcgraph.study.design import Study
 from pcgraph.study.plan import make_plan
@@ -37,3 +38,10 @@ def test_a_study_reports_and_grows(stored):
     assert len(write_report(stored / "study").finished) == 2
     plan = make_plan(Study.of({"seeds": 2}), stored / "study", SILENT)
     assert plan.cells[0].runs == {0: "act-relu-seed0", 1: "act-relu-seed1"}
+
+
+def test_a_study_takes_a_newer_setting_as_a_factor_and_never_drops_runs(stored):
+    plan = make_plan(Study.of({"vary": {"strides": [2]}}), stored / "study", SILENT)
+    assert len(plan.cells) == 4 and plan.cells[0].runs == {0: "act-relu-seed0"}
+    with pytest.raises(InputError, match="would drop the cell"):
+        make_plan(Study.of({"vary": {"recipe": ["fast"]}}), stored / "study", SILENT)

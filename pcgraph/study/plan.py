@@ -52,10 +52,10 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
     earlier = []
     if (out / PLAN).exists():
         plan = read_plan(out)
-        study, earlier = (
-            plan.study.extended(study, [cell.settings for cell in plan.cells]),
-            plan.cells,
-        )
+        earlier = plan.cells
+        for cell in earlier:  # a setting may be newer than the study
+            cell.settings = resolve(Settings.of(cell.settings)).given()
+        study = plan.study.extended(study, [cell.settings for cell in earlier])
     elif (out / RECORD).exists():
         raise InputError(f"{out} holds a single run. Choose another --out.")
     else:
@@ -67,11 +67,11 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
         return settings.model_dump_json(exclude=None if varied else {"device"})
 
     changes, checked_data = study.cells(), set()
-    folders = {}
-    for cell in earlier:
-        settings = resolve(Settings.of(cell.settings))  # a setting may be newer than the study
-        for seed, folder in cell.runs.items():
-            folders[identity(settings.model_copy(update={"seed": seed}))] = folder
+    folders = {
+        identity(Settings.of(cell.settings | {"seed": seed})): folder
+        for cell in earlier
+        for seed, folder in cell.runs.items()
+    }
     cells: list[Cell] = []
     for name, change in changes.items():
         try:
@@ -91,6 +91,12 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
         # A factor's level may be the base itself.
         if not (study.design == "one-at-a-time" and cells and runs == cells[0].runs):
             cells.append(Cell(name=name, settings=settings.given(), runs=runs))
+    planned = {folder for cell in cells for folder in cell.runs.values()}
+    if lost := [cell.name for cell in earlier if not planned >= set(cell.runs.values())]:
+        raise InputError(
+            f"That would drop the cell {lost[0]} from the study. Give a new factor the value "
+            "that its runs had too, or choose another --out."
+        )
     kept = {cell.name: changes[cell.name] for cell in cells}
     return Plan(study=study, cells=cells, comparisons=study.comparisons(kept))
 
