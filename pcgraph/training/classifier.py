@@ -68,7 +68,7 @@ class Classifier:
         self.preparation = build_preparation(self.settings)
         with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
             self.model = build_model(self.settings, len(self.classes))
-        self.model.load_state_dict(read_weights(self.run))
+        self.model.load_state_dict(read_weights(self.run), assign=True)
         self.model.to(self.device).eval()
 
     def up_axis(self, path: Path | None) -> str:

@@ -1,5 +1,6 @@
 """A run's data: loaded, checked and split."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from pcgraph.datasets.source import Request, Splits
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 from pcgraph.training.build import build_preparation
+from pcgraph.training.run_folder import Run
 from pcgraph.training.settings import Settings
 
 
@@ -60,6 +62,22 @@ def unseen(dataset: CloudDataset, seen: set[str], progress: Progress) -> CloudDa
             "the model was trained on."
         )
     return fresh
+
+
+def seen_by(run: Run, settings: Settings, load: Callable[[Settings], CloudDataset]) -> set[str]:
+    """The hashes of the clouds that `run` was trained on, with those of `load(settings)` that it,
+    or a run that it started from, saw prepared in another way."""
+    seen = run.record.seen
+    for earlier in run.lineage():
+        same_files = settings.model_copy(
+            update=earlier.settings.model_dump(include={"points", "sampling", "normalize"})
+        )
+        from_files = "" not in earlier.record.axes  # arrays are hashed before any preparation
+        if from_files and data_key(same_files) != data_key(settings):
+            then, now = load(same_files), load(settings)
+            names = {name for name, key in zip(then.names, then.hashes, strict=True) if key in seen}
+            seen |= {key for name, key in zip(now.names, now.hashes, strict=True) if name in names}
+    return seen
 
 
 def prepare_data(

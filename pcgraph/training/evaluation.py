@@ -14,12 +14,14 @@ from pcgraph.datasets import CloudDataset
 from pcgraph.datasets.hdf5 import read_hdf5
 from pcgraph.datasets.source import Request
 from pcgraph.errors import InputError
+from pcgraph.names import NAMED_DATA
 from pcgraph.nn import Clouds
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.classifier import Classifier
-from pcgraph.training.data import fingerprint, load_splits, unseen
+from pcgraph.training.data import fingerprint, load_splits, seen_by, unseen
 from pcgraph.training.metrics import Scores
 from pcgraph.training.scoring import log_probabilities, score
+from pcgraph.training.settings import Settings
 from pcgraph.transforms.augmentation import augment
 from pcgraph.transforms.batches import Points
 from pcgraph.transforms.corruption import CORRUPTIONS, LEVELS
@@ -50,6 +52,8 @@ def load_test_set(
     if data is None:
         if up is not None:
             raise InputError("--up describes the files of --data. The run knows its own.")
+        if settings.data not in NAMED_DATA and not Path(settings.data).exists():
+            raise InputError(f"The run's data, {settings.data}, is not here. Pass it as --data.")
         splits = load_splits(settings.model_copy(update=changes), progress)
         splits = replace(splits, test=splits.test.without(set(record.inherited.split())))
         if fingerprint(splits) != record.fingerprint:
@@ -60,11 +64,15 @@ def load_test_set(
         return splits.test
 
     other = settings.model_copy(update=changes | {"data": data, "classes": None, "up": up})
-    test = load_splits(other, progress, file_axis=classifier.up_axis, all_for_test=True).test
+
+    def load(settings: Settings) -> CloudDataset:
+        return load_splits(settings, progress, file_axis=classifier.up_axis, all_for_test=True).test
+
+    test = load(other)
     known = test.relabelled(classifier.classes)
     if left_out := len(test) - len(known):
         progress.note(f"Left out {left_out:,} clouds of classes that the run does not know.")
-    fresh = unseen(known, record.seen, progress)
+    fresh = unseen(known, seen_by(classifier.run, other, load), progress)
     if len(fresh) == 0:
         raise InputError(
             f"{data} has no new test cloud of the run's classes: {', '.join(classifier.classes)}."

@@ -15,7 +15,7 @@ from pcgraph.progress import SILENT, Progress
 from pcgraph.training import run_folder
 from pcgraph.training.build import build_model, build_preparation
 from pcgraph.training.checkpoint import State
-from pcgraph.training.data import RunData, describe, fingerprint, prepare_data
+from pcgraph.training.data import RunData, describe, fingerprint, load_splits, prepare_data, seen_by
 from pcgraph.training.devices import choose_device
 from pcgraph.training.feed import TrainingFeed, kept_on
 from pcgraph.training.fine_tuning import start_from
@@ -37,7 +37,11 @@ def train(settings: Settings, out: str | Path | None = None, progress: Progress 
         )
         if team.leads:
             run_folder.require_unused(path)
-        inherited = set() if settings.init is None else Run(settings.init).record.seen
+        inherited: set[str] = set()
+        if settings.init is not None:
+            inherited = seen_by(
+                Run(settings.init), settings, lambda s: load_splits(s, progress).test
+            )
         data = prepare_data(settings, progress, inherited)
         if min(settings.batch_size, len(data.fit)) < team.size:
             raise InputError(f"A batch needs a cloud for each of the {team.size} processes.")

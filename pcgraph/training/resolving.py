@@ -7,6 +7,7 @@ from typing import Any
 
 from pcgraph import datasets
 from pcgraph.errors import InputError
+from pcgraph.models import BUILT_IN
 from pcgraph.names import NAMED_DATA
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.build import build_model, model_parameters
@@ -52,12 +53,6 @@ def resolve(settings: Settings, progress: Progress = SILENT) -> Settings:
             a for a in defaults["augment"] if a not in ("scale", "translate")
         )
 
-        if "radii" in defaults and not given.get("radii"):
-            raise InputError(
-                f"The radii of {name} are for the unit sphere. With --normalize center, "
-                "give --radii in the data's units."
-            )
-
     resolved = Settings.of(defaults | given)
     _check(resolved)
     return resolved
@@ -66,7 +61,7 @@ def resolve(settings: Settings, progress: Progress = SILENT) -> Settings:
 def _recipe(name: str | None, given: dict[str, Any]) -> dict[str, Any]:
     """The recipe's settings, less those that the given ones replace or make unsuitable."""
     if name is None:  # a user's own model has none
-        name = given["model"] if given.get("model") in RECIPES.keys() - {"fast"} else "dgcnn"
+        name = given["model"] if given.get("model") in BUILT_IN else "dgcnn"
     if name not in RECIPES:
         raise InputError(f"--recipe: expected one of {', '.join(RECIPES)}, got {name!r}.")
     recipe = RECIPES[name].settings
@@ -77,7 +72,7 @@ def _recipe(name: str | None, given: dict[str, Any]) -> dict[str, Any]:
     depth = len(given["widths"]) if "widths" in given else given.get("layers")
     if "strides" in recipe:
         recipe = recipe | {"strides": recipe["strides"][:depth]}
-    kept = overridden(recipe, given)
+    kept = overridden(recipe | {"layers": len(recipe.get("widths", ()))}, given)
     return {key: value for key, value in recipe.items() if key in kept}
 
 
@@ -90,7 +85,9 @@ def _model_defaults(name: str, given: dict[str, Any]) -> dict[str, Any]:
     for option in defaults.keys() - given.keys():
         if defaults[option] is Parameter.empty:
             raise InputError(f"{name} needs {option_name(option)}.")
-    if "widths" in given and "layers" in defaults:
+    if name not in BUILT_IN:  # its defaults need not be values that a setting can hold
+        return {}
+    if "widths" in given:
         defaults["layers"] = len(given["widths"])
         if given.get("layers", defaults["layers"]) != defaults["layers"]:
             raise InputError(
@@ -105,6 +102,15 @@ def _check(settings: Settings) -> None:
     if settings.refit and settings.select != "best-val":
         raise InputError(
             "--refit tunes the number of epochs on validation data: use --select best-val."
+        )
+    if (
+        settings.normalize == "center"
+        and settings.radii is not None
+        and len(settings.radii) < (settings.layers or 0)
+    ):
+        raise InputError(
+            f"The radii of {settings.model} are for the unit sphere. With --normalize center, "
+            f"give --radii in the data's units, for all {settings.layers} layers."
         )
     if settings.batch_size == 1 and settings.batch_norm is not False:
         raise InputError("BatchNorm needs a --batch-size of at least 2.")

@@ -101,6 +101,15 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         return read_json(self.path / METRICS)
 
+    def lineage(self) -> list["Run"]:
+        """This run, the one that it was fine-tuned from, and so on while they still exist."""
+        runs = [self]
+        while (init := runs[-1].settings.init) and (Path(init) / RECORD).is_file():
+            if any(run.path.samefile(init) for run in runs):  # a run was moved onto its parent
+                break
+            runs.append(Run(init))
+        return runs
+
     def write_settings(self) -> None:
         files.write(self.path / "settings.toml", tomli_w.dumps(self.settings.given()))
 

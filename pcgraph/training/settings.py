@@ -159,10 +159,10 @@ def overridden(saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]
         "widths": ("layers",),
         "layers": ("widths",),
     }
-    if recipe := RECIPES.get(changes.get("recipe", "")):
-        kept = {key: value for key, value in saved.items() if key not in ModelOptions.model_fields}
-        saved = overridden(kept, recipe.settings)
-        saved = {key: value for key, value in saved.items() if key not in recipe.settings}
+    if "recipe" in changes:
+        replaced = {key for recipe in RECIPES.values() for key in recipe.settings}
+        replaced |= {*ModelOptions.model_fields, *followers["optimizer"], *followers["select"]}
+        saved = {key: value for key, value in saved.items() if key not in replaced}
     changed = [
         key for key in followers.keys() & changes.keys() if str(saved.get(key)) != str(changes[key])
     ]

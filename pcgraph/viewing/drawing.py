@@ -22,7 +22,7 @@ def _radius(panel: Panel) -> float:
 def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
     columns = max(map(len, rows))
     inches = 5.0 if columns == 1 else 2.6
-    figure = Figure(figsize=(inches * columns, (inches + 0.4) * len(rows)), layout="constrained")
+    figure = Figure(figsize=(inches * columns, (inches + 0.6) * len(rows)), layout="constrained")
     for row, panels in enumerate(rows):
         for column, panel in enumerate(panels):
             x, y, z = panel.pos.T

@@ -60,22 +60,18 @@ def explain(title: str, cloud: np.ndarray, classifier: Classifier) -> list[Panel
     panels = [
         plain_panel(title, cloud, f"predicted {prediction.label} {prediction.probability:.0%}")
     ]
-    levels = [cloud]  # the points that are left after each layer
-    for stride in getattr(model, "strides", ()):
-        levels.append(
-            levels[-1][downsample(torch.from_numpy(levels[-1][:, :3]), stride)[0].numpy()]
-        )
-    panels += [
-        _deciding_points(levels[-1], wide) for wide in pooled if len(wide) == len(levels[-1])
-    ]
+    pos, levels = torch.from_numpy(cloud[:, :3]), [np.arange(len(cloud))]
+    for stride in getattr(model, "strides", ()):  # the points that are left after each layer
+        levels.append(levels[-1][downsample(pos[levels[-1]], stride)[0].numpy()])
+    panels += [_deciding_points(cloud, levels[-1], w) for w in pooled if len(w) == len(levels[-1])]
     if len(spaces) > 1:
-        panels += map(_distances, levels, spaces, range(len(spaces)))
+        panels += [_distances(cloud[levels[n]], space, n) for n, space in enumerate(spaces)]
     return panels
 
 
-def _deciding_points(cloud: np.ndarray, wide: Tensor) -> Panel:
+def _deciding_points(cloud: np.ndarray, kept: np.ndarray, wide: Tensor) -> Panel:
     varies = wide.amax(0) > wide.amin(0)  # no point decides a channel that is the same for all
-    wins = torch.bincount(wide.argmax(0)[varies], minlength=len(cloud)).numpy()
+    wins = np.bincount(kept[wide.argmax(0)[varies].numpy()], minlength=len(cloud))
     share = np.sqrt(wins / max(wins.max(), 1))
     colors = np.array(_GREY) + np.sqrt(share)[:, None] * (np.array(_RED) - _GREY)
     caption = f"{np.count_nonzero(wins)} points win; larger win more"

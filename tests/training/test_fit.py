@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -255,3 +256,23 @@ def test_varied_sampling_spans_sizes_and_evenness(tmp_path):
     assert all(torch.isin(pos, data.values[-128:]).all() for pos in large)
     gaps = torch.stack([torch.pdist(pos).min() for pos in large if 56 <= len(pos) <= 64])
     assert gaps.min() > 0 and gaps.max() > 2 * gaps.min()
+
+
+def test_files_that_were_prepared_in_another_way_are_still_no_test(tmp_path, scans):
+    """The first run trains on all but a fifth of the files, which the others would all test on."""
+    first = pcgraph.train(tiny(data=str(scans), sampling="varied", epochs=1), tmp_path / "first")
+    other = write_scans(tmp_path / "other", "{split}/{name}/{number}.xyz", count=5)
+    for path in other.rglob("*.xyz"):
+        np.savetxt(path, 1 + np.loadtxt(path) ** 3)
+    second = pcgraph.train(tiny(data=str(other), init=str(first.path)), tmp_path / "second")
+    held_out = first.metrics["test"]["clouds"]
+    assert len(evaluation.load_test_set(pcgraph.load(second.path), str(scans))) == held_out
+
+    shutil.rmtree(other / "test")
+    shutil.copytree(scans, other / "test")
+    for init in (first, second):
+        third = pcgraph.train(
+            tiny(data=str(other), init=str(init.path)), tmp_path / f"{init.path}2"
+        )
+        assert third.metrics["test"]["clouds"] == held_out
+        assert len(evaluation.load_test_set(pcgraph.load(third.path))) == held_out

@@ -34,6 +34,7 @@ def test_every_model_has_its_own_recipe():
         ({"k": 7}, {"k": 7, "widths": FAST["widths"]}),
         ({"optimizer": "sgd"}, {"lr": 0.1, "weight_decay": 1e-4}),
         ({"layers": 2}, {"widths": None, "layers": 2, "strides": FAST["strides"][:2]}),
+        ({"layers": 3}, {"widths": FAST["widths"]}),
         ({"widths": "8"}, {"layers": 1, "strides": FAST["strides"][:1]}),
         ({"model": "pointnet"}, {"widths": None, "embedding": 1024, "optimizer": "muon"}),
         ({"select": "best-val"}, {"val": 0.1}),
@@ -49,6 +50,8 @@ def test_options_override_a_recipe(given, expected):
 def test_a_recipe_overrides_a_saved_run():
     saved = resolved(model="pointnet", seed=5).given()
     assert resolved(**overridden(saved, {"recipe": "fast"})) == resolved(recipe="fast", seed=5)
+    saved = resolved(recipe="fast").given()
+    assert resolved(**overridden(saved, {"recipe": "dgcnn"})) == resolved(recipe="dgcnn")
 
 
 def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
@@ -60,8 +63,10 @@ def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
 def test_mistakes():
     with pytest.raises(InputError, match="expected one of fast, dgcnn"):
         resolved(recipe="quick")
-    with pytest.raises(InputError, match="give --radii in the data's units"):
-        resolved(model="pointnet2", normalize="center")
+    for radii in ("none", "50"):
+        with pytest.raises(InputError, match="give --radii in the data's units"):
+            resolved(model="pointnet2", normalize="center", radii=radii)
+    assert resolved(model="rscnn", normalize="center", radii="50,90").radii == (50, 90)
     with pytest.raises(InputError, match="dgcnn has no --radii"):
         resolved(radii=0.5)
 
