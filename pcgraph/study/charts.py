@@ -41,12 +41,15 @@ def _with_legend(figure: Figure) -> Figure:
 
 
 def effects_chart(effects: dict[str, dict[str, Effect]]) -> Figure:
+    """A row for each change, with a colour for each of the names that its effects have."""
     figure = Figure(figsize=(9, 1.3 + 0.45 * min(len(effects), 100)), layout="constrained")
     axes = figure.subplots()
-    for row, by_split in enumerate(effects.values()):
-        for split, effect in by_split.items():
-            place, color = (row - 0.13, "C0") if split == "validation" else (row + 0.13, "C1")
-            axes.plot(100 * effect.mean, place, "o", color=color, label=split)
+    series = list(dict.fromkeys(name for by_name in effects.values() for name in by_name))
+    for row, by_name in enumerate(effects.values()):
+        for name, effect in by_name.items():
+            number = series.index(name)
+            place, color = row + 0.26 * (number - (len(series) - 1) / 2), f"C{number}"
+            axes.plot(100 * effect.mean, place, "o", color=color, label=name)
             if effect.interval:
                 axes.plot([100 * end for end in effect.interval], [place, place], color=color)
     axes.axvline(0, color="black", linewidth=0.8)

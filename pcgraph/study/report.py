@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcgraph import files, pages, tables
 from pcgraph.figures import figure_bytes
 from pcgraph.study import charts, summaries
-from pcgraph.study.results import Results
+from pcgraph.study.results import Results, read_results
 
 PAGE = "report.html"
 
@@ -64,7 +64,7 @@ def _sections(results: Results) -> list[Section]:
 def write_report(out: str | Path) -> Results:
     """Report on the runs that have finished so far."""
     out = Path(out)
-    results = Results(out)
+    results = read_results(out)
     title, summary = results.plan.study.title or out.resolve().name, summaries.summary(results)
     sections = _sections(results) if results.finished else []
     markdown = [

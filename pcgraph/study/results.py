@@ -8,7 +8,7 @@ from typing import Any
 
 from pcgraph.errors import InputError
 from pcgraph.study.job import error_log, read_measures
-from pcgraph.study.plan import Cell, Plan, read_plan
+from pcgraph.study.plan import Plan, read_plan
 from pcgraph.study.statistics import Effect, mean_and_spread, paired_effect
 from pcgraph.training.data import data_key
 from pcgraph.training.run_folder import HISTORY, METRICS, Run
@@ -50,30 +50,17 @@ class CellResult:
         return mean_and_spread(self.by_seed(figure))[0]
 
 
+@dataclass
 class Results:
     """`problems` has a line for each run that has no result."""
 
-    def __init__(self, out: Path) -> None:
-        self.plan: Plan = read_plan(out)
-        self.problems: list[str] = []
-        self.cells = {cell.name: self._read(cell, out) for cell in self.plan.cells}
-        self.finished = [cell for cell in self.cells.values() if cell.runs]
+    plan: Plan
+    cells: dict[str, CellResult]
+    problems: list[str] = field(default_factory=list)
 
-    def _read(self, cell: Cell, out: Path) -> CellResult:
-        result = CellResult(cell.name, Settings.of(cell.settings))
-        for seed, folder in cell.runs.items():
-            path, log = out / folder, error_log(out / folder)
-            try:
-                if not (path / METRICS).exists():
-                    cause = log.read_text("utf-8").partition("\n")[0] if log.exists() else None
-                    raise InputError(f"failed. {cause}" if cause else "not finished")
-                run = Run(path)
-                history = list(csv.DictReader((path / HISTORY).read_text().splitlines()))
-                extras = {"history": history, "fingerprint": run.record.fingerprint}
-                result.runs[seed] = run.metrics | read_measures(path) | extras
-            except (InputError, OSError) as error:
-                self.problems.append(f"{folder}: {error}")
-        return result
+    @property
+    def finished(self) -> list[CellResult]:
+        return [cell for cell in self.cells.values() if cell.runs]
 
     def effect(self, pairs: list[tuple[str, str]], figure: str) -> Effect | None:
         return paired_effect(
@@ -107,3 +94,26 @@ class Results:
         if self.why_unranked:
             return self.finished
         return sorted(self.finished, key=lambda cell: -(cell.mean("val_accuracy") or 0))
+
+
+def read_results(out: Path) -> Results:
+    results = Results(read_plan(out), {})
+    for cell in results.plan.cells:
+        result = results.cells[cell.name] = CellResult(cell.name, Settings.of(cell.settings))
+        for seed, folder in cell.runs.items():
+            try:
+                result.runs[seed] = _read_run(out / folder)
+            except (InputError, OSError) as error:
+                results.problems.append(f"{folder}: {error}")
+    return results
+
+
+def _read_run(path: Path) -> dict[str, Any]:
+    if not (path / METRICS).exists():
+        log = error_log(path)
+        cause = log.read_text("utf-8").partition("\n")[0] if log.exists() else None
+        raise InputError(f"failed. {cause}" if cause else "not finished")
+    run = Run(path)
+    history = list(csv.DictReader((path / HISTORY).read_text().splitlines()))
+    extras = {"history": history, "fingerprint": run.record.fingerprint}
+    return run.metrics | read_measures(path) | extras

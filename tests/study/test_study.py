@@ -57,7 +57,7 @@ def test_built_in_studies_are_valid(name, quick):
     }
     assert built.protocol == ("quick" if quick else "full") and set(built.reported) <= set(cells)
     assert len(set(cells.values())) == len(cells) > 3
-    assert {settings.points for settings in cells.values()} == {128 if quick else 1024}
+    assert {settings.points for settings in cells.values()} == {96 if quick else 1024}
 
 
 def test_the_chain_ends_at_dgcnn():
