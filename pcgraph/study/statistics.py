@@ -53,6 +53,6 @@ def paired_effect(pairs: Sequence[tuple[BySeed, BySeed]]) -> Effect | None:
 def mean_and_spread(scores: BySeed) -> tuple[float | None, float | None]:
     """The mean and the sample standard deviation, each where there are enough seeds."""
     values = np.array(list(scores.values()))
-    return float(values.mean()) if len(values) else None, float(values.std(ddof=1)) if len(
-        values
-    ) > 1 else None
+    mean = float(values.mean()) if len(values) else None
+    spread = float(values.std(ddof=1)) if len(values) > 1 else None
+    return mean, spread
