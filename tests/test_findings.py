@@ -1,0 +1,54 @@
+import pytest
+
+import write_page
+from kept_tables import keep_table, read_table
+from pcgraph.study.design import BUILT_IN, Study, read_study
+from pcgraph.study.report import write_report
+from pcgraph.study.running import run_study
+from pcgraph.study.statistics import Effect
+
+
+def test_the_page_is_what_its_tables_give():
+    studies = {name: read_table(name) for name in BUILT_IN}
+    assert write_page.PAGE.read_text("utf-8") == write_page.page_text(studies)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_table_is_whole_and_of_the_studys_present_form(name):
+    results = read_table(name)
+    study = results.plan.study
+    assert all(list(cell.runs) == study.seeds for cell in results.cells.values())
+    present = Study.of(read_study(name, quick=study.protocol == "quick"))
+    assert study.base == present.base | {"data": study.base["data"]}
+
+
+@pytest.mark.parametrize(
+    ("interval", "helps", "matters_little"),
+    [
+        ((0.001, 0.009), "holds", "holds"),
+        ((-0.005, 0.005), "cannot be told", "holds"),
+        ((0.005, 0.03), "holds", "cannot be told"),
+        ((0.02, 0.03), "holds", "fails"),
+        ((-0.03, -0.02), "fails", "fails"),
+        ((-0.03, 0.03), "cannot be told", "cannot be told"),
+        (None, "cannot be told", "cannot be told"),
+    ],
+)
+def test_verdicts(interval, helps, matters_little):
+    effect = Effect(sum(interval or (0.1,)) / 2, 3, interval)
+    assert (write_page.helps(effect), write_page.matters_little(effect)) == (helps, matters_little)
+
+
+@pytest.mark.slow
+def test_a_table_keeps_a_studys_scores(tmp_path, scans):
+    values = read_study("depth-activation", quick=True)
+    values["base"] |= {"data": str(scans), "points": 32, "epochs": 1, "embedding": 8}
+    run_study(Study.of(values | {"seeds": 2, "corruptions": True}), tmp_path / "study")
+    keep_table(tmp_path / "study", tmp_path)
+    kept, results = read_table("depth-activation", tmp_path), write_report(tmp_path / "study")
+    assert kept.plan.comparisons == results.plan.comparisons
+    assert write_page.protocol(kept).startswith("quick form (32 points, 1 epochs, embedding 8), 2")
+    for name, cell in results.cells.items():
+        for figure in ("val_accuracy", "test_accuracy", "corrupted_accuracy"):
+            expected = pytest.approx(cell.by_seed(figure), abs=1e-6)
+            assert len(cell.by_seed(figure)) == 2 and kept.cells[name].by_seed(figure) == expected
