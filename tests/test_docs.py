@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -30,3 +32,10 @@ def test_the_example_study_is_valid():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.slow
+def test_the_example_of_a_users_model_runs(tmp_path):
+    (tmp_path / "own.py").write_text(examples("docs/training.md", "python")[1])
+    subprocess.run([sys.executable, "own.py"], cwd=tmp_path, check=True)
+    assert "k: 10 against 5" in (tmp_path / "studies/own/report.md").read_text()
