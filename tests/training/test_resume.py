@@ -38,7 +38,9 @@ def test_real_kills_at_seeded_moments(tmp_path, scans):
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
         target = epochs_done(path) + pick.randint(1, 4)
         with subprocess.Popen(
-            [sys.executable, "-m", "pcgraph_cli", "train", *arguments]
+            [sys.executable, "-m", "pcgraph_cli", "train", *arguments],
+            # A shell's background job ignores SIGINT, and so would its children.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
             while epochs_done(path) < target and process.poll() is None:
                 time.sleep(0.002)
