@@ -45,8 +45,8 @@ CLAIMS = {
 
 
 def in_points(effect: Effect) -> str:
-    interval = " to ".join(f"{100 * end:+.2f}" for end in effect.interval or ())
-    return f"{100 * effect.mean:+.2f}" + (f" ({interval})" if interval else "")
+    mean, interval = summaries.in_points(effect)
+    return f"{mean} ({interval})" if interval else mean
 
 
 def effects(results: Results) -> dict[str, dict[str, Effect]]:

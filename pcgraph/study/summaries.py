@@ -118,14 +118,17 @@ def effects(results: Results) -> dict[str, dict[str, Effect]]:
     return found
 
 
+def in_points(effect: Effect) -> tuple[str, str]:
+    """The mean, and the interval or an empty string."""
+    interval = " to ".join(f"{100 * end:+.2f}" for end in effect.interval or ())
+    return f"{100 * effect.mean:+.2f}", interval
+
+
 def effects_table(results: Results) -> Table:
     table: Table = [["change", "on", "seeds", "effect, points", "95% interval", "verdict"]]
     for name, by_split in effects(results).items():
         for split, effect in by_split.items():
-            interval = " to ".join(f"{100 * end:+.2f}" for end in effect.interval or ())
-            table.append(
-                [name, split, effect.seeds, f"{100 * effect.mean:+.2f}", interval, effect.verdict]
-            )
+            table.append([name, split, effect.seeds, *in_points(effect), effect.verdict])
     return table
 
 
