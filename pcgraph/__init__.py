@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pcgraph.config.settings import Settings
+    from pcgraph.inference.predictor import load
     from pcgraph.nn import accelerate
     from pcgraph.study.design import Study
     from pcgraph.study.report import write_report
     from pcgraph.study.running import run_study
-    from pcgraph.training.classifier import load
     from pcgraph.training.fit import resume, train
-    from pcgraph.training.settings import Settings
 
 __all__ = [
     "Settings",
@@ -25,10 +25,10 @@ __all__ = [
 
 # Resolved at first use, so that importing pcgraph, as `pcgraph --help` does, does not load torch.
 _HOMES = {
-    "Settings": "pcgraph.training.settings",
+    "Settings": "pcgraph.config.settings",
     "Study": "pcgraph.study.design",
     "accelerate": "pcgraph.nn",
-    "load": "pcgraph.training.classifier",
+    "load": "pcgraph.inference.predictor",
     "resume": "pcgraph.training.fit",
     "run_study": "pcgraph.study.running",
     "train": "pcgraph.training.fit",

@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 
-from pcgraph.training.settings import Settings
+from pcgraph.config.settings import Settings
 
 TINY = {
     "widths": "8,8", "embedding": 16, "head": "16", "k": 4, "points": 32, "epochs": 2,

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import pcgraph
 from pcgraph.errors import InputError
-from pcgraph.export import export_run
+from pcgraph.inference.export import export_run
 from pcgraph.nn import Clouds
 from samples import tiny, write_scans
 

@@ -5,8 +5,8 @@ import zipfile
 import pytest
 
 import pcgraph
-from pcgraph.training import evaluation
-from pcgraph.training.run_folder import SHIPPED, Run
+from pcgraph.inference import test_sets as evaluation
+from pcgraph.runs.folder import SHIPPED, Run
 from pcgraph_cli.app import run
 
 FOLDER = SHIPPED / "modelnet40"
@@ -52,11 +52,11 @@ def test_fine_tuning(scans):
 
 
 def test_its_score_is_repeated(real_data):
-    classifier = pcgraph.load("modelnet40", "cpu")
-    test = evaluation.load_test_set(classifier, str(real_data / "modelnet40_ply_hdf5_1024"))
+    predictor = pcgraph.load("modelnet40", "cpu")
+    test = evaluation.load_test_set(predictor, str(real_data / "modelnet40_ply_hdf5_1024"))
     assert len(test) == 2468
-    stored = classifier.run.metrics["test"]["accuracy"]
-    assert evaluation.evaluate(classifier, test).accuracy == pytest.approx(stored, abs=0.002)
+    stored = predictor.run.metrics["test"]["accuracy"]
+    assert evaluation.evaluate(predictor, test).accuracy == pytest.approx(stored, abs=0.002)
 
 
 def test_it_knows_raw_meshes(real_data, tmp_path, capsys):

@@ -9,10 +9,10 @@ import pytest
 import pcgraph
 from pcgraph.errors import InputError
 from pcgraph.progress import SILENT
+from pcgraph.runs.checkpoint import State
 from pcgraph.study.design import Study
 from pcgraph.study.plan import make_plan
 from pcgraph.study.report import write_report
-from pcgraph.training.checkpoint import State
 
 
 @pytest.fixture

@@ -12,17 +12,17 @@ from torch import Tensor
 from torch_geometric.datasets import ModelNet
 from torch_geometric.transforms import SamplePoints
 
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset, find_source
-from pcgraph.datasets.folders import FolderSource
-from pcgraph.datasets.source import Request
+from pcgraph.datasets.sources.base import Request
+from pcgraph.datasets.sources.folders import FolderSource
 from pcgraph.errors import InputError
 from pcgraph.progress import SILENT
 from pcgraph.training.build import build_model
-from pcgraph.training.feed import TrainingFeed
+from pcgraph.training.defaults import resolve
+from pcgraph.training.distributed import SINGLE_PROCESS
+from pcgraph.training.loader import Loader
 from pcgraph.training.loop import Trainer
-from pcgraph.training.resolving import resolve
-from pcgraph.training.settings import Settings
-from pcgraph.training.team import ALONE
 from pcgraph.transforms import Preparation
 from pcgraph_bench.case import OURS, Case, Setup, Suite
 
@@ -89,16 +89,16 @@ def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
     dataset = CloudDataset(
         torch.randn(count * setup.points, 3), sizes, y, ["class"] * 40, [""] * count
     )
-    feed = TrainingFeed(dataset, settings, setup.device)
+    loader = Loader(dataset, settings, setup.device)
     trainer, batch = (
-        Trainer(build_model(settings, 40).to(setup.device), feed, ALONE),
-        next(iter(feed)),
+        Trainer(build_model(settings, 40).to(setup.device), loader, SINGLE_PROCESS),
+        next(iter(loader)),
     )
     calls = {
         OURS: partial(trainer.epoch, 1, 1, SILENT),
-        "its steps alone": lambda: [trainer.step(*batch) for _ in range(len(feed))],
+        "its steps alone": lambda: [trainer.step(*batch) for _ in range(len(loader))],
     }
-    return Case(calls, {"clouds": len(feed) * feed.batch_size}, digest=None)  # type: ignore[arg-type]
+    return Case(calls, {"clouds": len(loader) * loader.batch_size}, digest=None)  # type: ignore[arg-type]
 
 
 def prepare_suite(setup: Setup) -> Suite:

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pcgraph_bench.case import OURS, Case, Setup
 
-_SECONDS_A_CONTENDER = 0.6
+_SECONDS_PER_CONTENDER = 0.6
 # A call this slow has no warm-up effects that matter, so its first run also gives its memory.
 _SLOW_SECONDS = 2.0
 PAGES_KEPT = os.environ.get("MALLOC_MMAP_MAX_") == "0"
@@ -124,7 +124,7 @@ def _repeated(call: Callable[[], Any], fewest: int, device: torch.device) -> lis
     for _ in range(3 * PAGES_KEPT):  # the heap takes a few calls to stop growing
         call()
     seconds = [_timed(call, device) for _ in range(fewest)]
-    while sum(seconds) < _SECONDS_A_CONTENDER and len(seconds) < 200:
+    while sum(seconds) < _SECONDS_PER_CONTENDER and len(seconds) < 200:
         seconds.append(_timed(call, device))
     return seconds
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from pcgraph.figures import save_figure
+from pcgraph.reporting.figures import save_figure
 from pcgraph_bench.measure import Result
 
 

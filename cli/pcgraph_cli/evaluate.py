@@ -13,7 +13,7 @@ from pcgraph_cli.terminal import err, say, show_table
 
 
 def headline(scores: dict[str, Any], name: str = "Test") -> str:
-    from pcgraph.training.metrics import selection_note
+    from pcgraph.tasks.classification import selection_note
 
     return (
         f"{name} accuracy {scores['accuracy']:.2%}, mean class accuracy "
@@ -47,34 +47,33 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a run on its test set, overall and by class."""
-    from pcgraph.training import evaluation, plots
-    from pcgraph.training.classifier import Classifier
-    from pcgraph.training.metrics import selection_note
+    from pcgraph.inference import test_sets as evaluation
+    from pcgraph.inference.predictor import Predictor
+    from pcgraph.reporting import plots
+    from pcgraph.tasks.classification import selection_note
 
-    classifier = Classifier(run, device)
+    predictor = Predictor(run, device)
     check_plot(plot)
-    flag = {"chosen_on_test": classifier.settings.select == "best-test"}
+    flag = {"chosen_on_test": predictor.settings.select == "best-test"}
     with shown(err) as progress:
-        if not classifier.run.finished:
+        if not predictor.run.finished:
             progress.note("The run has not finished. These are its best weights so far.")
-        dataset = evaluation.load_test_set(classifier, data, up, skip_bad, progress)
-        found = {
-            "test": evaluation.evaluate(classifier, dataset).summary(classifier.classes) | flag
-        }
+        dataset = evaluation.load_test_set(predictor, data, up, skip_bad, progress)
+        found = {"test": evaluation.evaluate(predictor, dataset).summary(predictor.classes) | flag}
         if votes > 1:
-            voted = evaluation.evaluate(classifier, dataset, votes)
-            found["voting"] = voted.summary(classifier.classes) | flag | {"votes": votes}
+            voted = evaluation.evaluate(predictor, dataset, votes)
+            found["voting"] = voted.summary(predictor.classes) | flag | {"votes": votes}
         if modelnet_c:
-            found["corruptions"] = evaluation.modelnet_c(classifier, modelnet_c, progress) | flag
+            found["corruptions"] = evaluation.modelnet_c(predictor, modelnet_c, progress) | flag
         elif corruptions:
-            found["corruptions"] = evaluation.robustness(classifier, dataset, progress) | flag
+            found["corruptions"] = evaluation.robustness(predictor, dataset, progress) | flag
 
     if as_json:
         print(json.dumps(found, indent=1))
     else:
         _show(found)
     if "corruptions" in found:
-        folder = run if run == classifier.run.path else Path()  # not inside the package
+        folder = run if run == predictor.run.path else Path()  # not inside the package
         plot, title = plot or folder / "corruptions.png", "Accuracy under corruption"
         plots.plot_corruptions(
             found["corruptions"], title + selection_note(flag["chosen_on_test"]), plot

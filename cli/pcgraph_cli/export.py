@@ -13,7 +13,7 @@ def export(
     out: Annotated[Path, typer.Argument(help="A .onnx file, or a .pt2 torch.export program.")],
 ) -> None:
     """Write a model that loads without pcgraph."""
-    from pcgraph.export import export_run
+    from pcgraph.inference.export import export_run
 
     export_run(run, out)
     say(f"Wrote {out}")

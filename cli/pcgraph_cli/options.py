@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
+from pcgraph.config.settings import Settings, option_name
 from pcgraph.errors import InputError
-from pcgraph.training.settings import Settings, option_name
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -9,7 +9,7 @@ import typer
 
 from pcgraph import files
 from pcgraph.errors import InputError
-from pcgraph.tables import csv_text
+from pcgraph.reporting.tables import csv_text
 from pcgraph_cli.options import Device, Json, Up
 from pcgraph_cli.progress import shown
 from pcgraph_cli.terminal import err, printable, show_table, warn
@@ -37,10 +37,10 @@ def predict(
 
     import numpy as np
 
-    from pcgraph.training.classifier import Classifier
+    from pcgraph.inference.predictor import Predictor
 
     with shown(err) as progress:
-        found, errors = Classifier(run, device).predict_files(inputs, up, progress)
+        found, errors = Predictor(run, device).predict_files(inputs, up, progress)
     ranked = {str(path): list(p.probabilities.items())[:top] for path, p in found.items()}
     if as_json:
         print(json.dumps([_as_object(*item) for item in ranked.items()], indent=1))

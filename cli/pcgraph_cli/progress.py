@@ -42,14 +42,14 @@ class _Bars(_Lines):
             self.display.remove_task(self.tasks.pop(task))
 
 
-def leads() -> bool:
+def is_main() -> bool:
     """Of the processes that `torchrun` starts, only the first speaks."""
     return os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ
 
 
 @contextmanager
 def shown(console: Console) -> Iterator[Progress]:
-    if not leads():
+    if not is_main():
         yield SILENT
     elif not console.is_terminal:
         yield _Lines(console)

@@ -2,9 +2,9 @@
 
 import json
 
+from pcgraph.config.recipes import RECIPES
+from pcgraph.config.settings import option_name
 from pcgraph.study.design import label
-from pcgraph.training.recipes import RECIPES
-from pcgraph.training.settings import option_name
 from pcgraph_cli.options import Json
 from pcgraph_cli.terminal import say
 

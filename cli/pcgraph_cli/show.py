@@ -29,7 +29,7 @@ def show(
     up: Up = None,
 ) -> None:
     """Draw clouds as a model sees them."""
-    from pcgraph import viewing
+    from pcgraph.inference import viewing
 
     with shown(err) as progress:
         say(f"Drawn in {viewing.show(source, out, run, count, points, up, progress)}")

@@ -46,7 +46,7 @@ def run(
         bool,
         typer.Option("--one-at-a-time", help="Change one factor from the base, not all together."),
     ] = False,
-    seeds: Annotated[int | None, typer.Option(min=1, help="Runs a cell (3).")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Segments a cell (3).")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The study's folder, new or to add to (studies/NAME).")
     ] = None,
@@ -58,7 +58,7 @@ def run(
         bool, typer.Option("--dry-run", help="Check every cell and estimate the time.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Runs at once, over the cores or GPUs (1).")
+        int | None, typer.Option(min=1, help="Segments at once, over the cores or GPUs (1).")
     ] = None,
     cluster: Annotated[
         Cluster | None, typer.Option(help="Submit the runs through submitit.")

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from pcgraph.config.settings import Settings, overridden, read_toml
 from pcgraph.errors import InputError
 from pcgraph.training.allocator import keep_freed_pages
-from pcgraph.training.settings import Settings, overridden, read_toml
 from pcgraph_cli import terminal
 from pcgraph_cli.evaluate import headline
 from pcgraph_cli.options import given, takes_settings
-from pcgraph_cli.progress import leads, shown
+from pcgraph_cli.progress import is_main, shown
 
 
 @takes_settings
@@ -44,7 +44,7 @@ def train(
         except KeyboardInterrupt:
             terminal.warn(f"Stopped. To go on: pcgraph train --resume {resume or out or 'RUN'}")
             raise
-    if leads():
+    if is_main():
         metrics = run.metrics
         terminal.say(
             f"{headline(metrics['test'])}, with the weights of epoch {metrics['epoch']}", "bold"

@@ -9,12 +9,13 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from pcgraph import files, tables
+from pcgraph import files
+from pcgraph.config.settings import Settings
+from pcgraph.reporting import tables
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.study.plan import Plan
 from pcgraph.study.results import FIGURES, CellResult, Results, read_results
-from pcgraph.training.resolving import resolve
-from pcgraph.training.settings import Settings
+from pcgraph.training.defaults import resolve
 from pcgraph.transforms.corruption import CORRUPTIONS
 
 HERE = Path(__file__).parent

@@ -6,8 +6,9 @@ python docs/findings/write_page.py
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kept_tables import HERE, read_table
-from pcgraph import files, tables
-from pcgraph.figures import save_figure
+from pcgraph import files
+from pcgraph.reporting import tables
+from pcgraph.reporting.figures import save_figure
 from pcgraph.study import charts, summaries
 from pcgraph.study.design import BUILT_IN
 from pcgraph.study.results import CellResult, Results

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pcgraph.datasets.finding import find_source
-from pcgraph.datasets.packed import CloudDataset, identical_shapes
-from pcgraph.datasets.source import Request
+from pcgraph.datasets.dataset import CloudDataset, identical_shapes
+from pcgraph.datasets.layouts import find_source
+from pcgraph.datasets.sources.base import Request
 from pcgraph.transforms import Preparation
 
 __all__ = ["CloudDataset", "find_source", "identical_shapes", "load"]
@@ -33,5 +33,5 @@ def load(
     part = splits.train if train else splits.test
     view = part.view(preparation)
     return CloudDataset(
-        view.values, view.clouds.runs.sizes, part.y, part.classes, part.names, transform
+        view.values, view.clouds.segments.sizes, part.y, part.classes, part.names, transform
     )

@@ -17,10 +17,10 @@ from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MOST_UNPACKED_BYTES = 200 << 30
-MOST_MEMBERS = 2_000_000
+MAX_UNPACKED_BYTES = 200 << 30
+MAX_MEMBERS = 2_000_000
 # Real meshes and scans shrink by a factor of ten or so.
-MOST_RATIO = 500
+MAX_RATIO = 500
 
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size and how to open it
 
@@ -55,7 +55,7 @@ def unpack(archive: Path, progress: Progress) -> Path:
 
 def _extract(archive: Path, folder: Path, progress: Progress) -> None:
     size, task = archive.stat().st_size, f"Unpacking {archive.name}"
-    room = min(MOST_UNPACKED_BYTES, max(MOST_RATIO * size, 1 << 26), shutil.disk_usage(folder).free)
+    room = min(MAX_UNPACKED_BYTES, max(MAX_RATIO * size, 1 << 26), shutil.disk_usage(folder).free)
     with archive.open("rb") as raw:
         if archive.suffix.lower() == ".zip":
             zipped = zipfile.ZipFile(raw)
@@ -89,8 +89,8 @@ def _checked(members: Iterator[Member], room: int) -> Iterator[Member]:
         if path.anchor or ".." in path.parts:
             raise InputError(f"Its member {name!r} leaves its folder.")
         total += size
-        if total > room or count > MOST_MEMBERS:
+        if total > room or count > MAX_MEMBERS:
             raise InputError(
-                f"It unpacks to more than the limit of {room:,} bytes or {MOST_MEMBERS:,} files."
+                f"It unpacks to more than the limit of {room:,} bytes or {MAX_MEMBERS:,} files."
             )
         yield name.replace("\\", "/"), size, open_member

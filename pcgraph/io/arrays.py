@@ -8,7 +8,7 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, from_columns
-from pcgraph.io.limits import MOST_BYTES, check_claim
+from pcgraph.io.limits import MAX_BYTES, check_claim
 
 _NPZ_NAMES = {
     "pos": ("pos", "points", "xyz", "vertices", "coord", "coords"),
@@ -80,8 +80,8 @@ def read_npy(content: bytes) -> Cloud:
 
 def read_npz(content: bytes) -> Cloud:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise InputError(f"It unpacks to more than {MOST_BYTES >> 30} GiB.")
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise InputError(f"It unpacks to more than {MAX_BYTES >> 30} GiB.")
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
         def array(name: str) -> Array:

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from pcgraph.errors import InputError
 from pcgraph.io import arrays, meshes, scans
 from pcgraph.io.cloud import Cloud, finish
-from pcgraph.io.limits import MOST_BYTES
+from pcgraph.io.limits import MAX_BYTES
 from pcgraph.io.obj import read_obj
 from pcgraph.io.off import read_off
 from pcgraph.io.ply import read_ply
@@ -71,8 +71,8 @@ def _read(path: Path) -> Cloud:
         raise InputError(f"Expected a suffix among {' '.join(SUFFIXES)}.")
     if size == 0:
         raise InputError("It is empty.")
-    if size > MOST_BYTES:
-        raise InputError(f"It is larger than the limit of {MOST_BYTES >> 30} GiB.")
+    if size > MAX_BYTES:
+        raise InputError(f"It is larger than the limit of {MAX_BYTES >> 30} GiB.")
     return _READERS[suffix](path.read_bytes())
 
 

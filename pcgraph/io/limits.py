@@ -2,13 +2,13 @@
 
 from pcgraph.errors import InputError
 
-MOST_BYTES = 8 << 30
-MOST_POINTS = 200_000_000
+MAX_BYTES = 8 << 30
+MAX_POINTS = 200_000_000
 
 
 def check_points(count: int) -> None:
-    if not 0 <= count <= MOST_POINTS:
-        raise InputError(f"It claims {count:,} points. The limit is {MOST_POINTS:,}.")
+    if not 0 <= count <= MAX_POINTS:
+        raise InputError(f"It claims {count:,} points. The limit is {MAX_POINTS:,}.")
 
 
 def check_claim(claimed: int, held: int, what: str) -> None:

@@ -35,7 +35,7 @@ def _normalized_terms(
     if stage.norm is None:
         return a, b
     moments = ops.edge_moments(a, b, graph, backend) if needs_moments(stage.norm) else None
-    scale, shift = scale_and_shift(stage.norm, moments, graph.runs.rows, a)
+    scale, shift = scale_and_shift(stage.norm, moments, graph.segments.rows, a)
     a = ops.activate(a, scale, shift, 1.0, backend)
     return a, ops.activate(b, scale, torch.zeros_like(shift), 1.0, backend)
 
@@ -65,14 +65,14 @@ def reduce_stage(
     backend: str,
 ) -> Tensor:
     """The stage's output reduced over each point's edges, with no tensor of edges."""
-    runs, activation = graph.runs, stage.activation
+    segments, activation = graph.segments, stage.activation
     signs = extreme_signs(stage, reductions, target)
     if signs is not None:
         terms = _point_terms(stage, source, target, signs, backend)
         peak, moments = ops.edge_max(*terms, graph, needs_moments(stage.norm), backend)
         del terms  # the backward pass needs only one of them
-        out = activated_extreme(stage, peak, moments, signs, runs.rows, backend)
-        return runs.zero_where_empty(out)
+        out = activated_extreme(stage, peak, moments, signs, segments.rows, backend)
+        return segments.zero_where_empty(out)
 
     a, b = _normalized_terms(stage, source, target, graph, backend)
 
@@ -86,15 +86,15 @@ def reduce_stage(
     if "max" in reductions:
         # An activation that falls and then rises has its maximum at one of the two ends.
         peak = at_highest() if activation.rising else torch.maximum(at_highest(), at_lowest())
-        found["max"] = runs.zero_where_empty(peak)
+        found["max"] = segments.zero_where_empty(peak)
     if "min" in reductions:
         floor = at_lowest() if activation.rising else blockwise_min(a, b, graph, activation)
-        found["min"] = runs.zero_where_empty(floor)
+        found["min"] = segments.zero_where_empty(floor)
     if "sum" in reductions or "mean" in reductions:
         if activation.slope is None:
             found["sum"] = blockwise_sum(a, b, graph, activation, activation.parameters)
         else:
             found["sum"] = ops.edge_sum(a, b, graph, activation.slope, backend)
         if "mean" in reductions:
-            found["mean"] = runs.mean_from_sum(found["sum"])
+            found["mean"] = segments.mean_from_sum(found["sum"])
     return side_by_side([found[name] for name in reductions])

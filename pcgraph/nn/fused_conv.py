@@ -64,12 +64,12 @@ class FusedConv(MessagePassing):
         """None for sparse matrices, graphs with no edges, and mistakes, which are left to PyG."""
         sizes, traced = (source.size(0), target.size(0)), torch.compiler.is_compiling()
         if isinstance(edges, Graph):
-            if edges.sources != sizes[0] or edges.runs.count != sizes[1]:
+            if edges.sources != sizes[0] or edges.segments.count != sizes[1]:
                 raise InputError(
                     f"Expected a graph from {sizes[0]} points to {sizes[1]}, "
-                    f"got one from {edges.sources} to {edges.runs.count}."
+                    f"got one from {edges.sources} to {edges.segments.count}."
                 )
-            return edges if traced or edges.runs.rows > 0 else None
+            return edges if traced or edges.segments.rows > 0 else None
         if not isinstance(edges, Tensor) or edges.layout != torch.strided:
             return None
         if edges.dim() != 2 or edges.size(0) != 2 or edges.is_floating_point():
@@ -113,10 +113,12 @@ class FusedConv(MessagePassing):
         backend = choose_for_reductions(self.backend, edges)
         with without_autocast(edges):
             if reductions := read_reductions(self.aggr_module):
-                pooled = pool_stages(stages or [Stage()], edges, graph.runs, reductions, backend)
+                pooled = pool_stages(
+                    stages or [Stage()], edges, graph.segments, reductions, backend
+                )
                 return pooled.to(dtype)
             edges = run_stages(stages, edges, backend).to(dtype)
-        return self.aggregate(edges, graph.runs.index, dim_size=graph.runs.count)
+        return self.aggregate(edges, graph.segments.index, dim_size=graph.segments.count)
 
 
 def as_pair(x: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from pcgraph.nn.batch_norm import needs_moments, scale_and_shift, scale_signs
 from pcgraph.nn.stages import Reduction, Stage
 from pcgraph.ops import reductions as ops
 from pcgraph.ops.moments import Moments
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 
 
 def _before_activation(stage: Stage, x: Tensor, backend: str) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,24 +56,24 @@ def extreme_signs(stage: Stage, reductions: list[Reduction], x: Tensor) -> Tenso
 
 
 def pool_stages(
-    stages: list[Stage], x: Tensor, runs: Runs, reductions: list[Reduction], backend: str
+    stages: list[Stage], x: Tensor, segments: Segments, reductions: list[Reduction], backend: str
 ) -> Tensor:
-    """Run the stages and concatenate the reductions of each run of rows."""
+    """Apply the stages and concatenate the reductions of each segment of rows."""
     x, stage = run_stages(stages[:-1], x, backend), stages[-1]
     signs = extreme_signs(stage, reductions, x)
     wanted = needs_moments(stage.norm)
     if signs is not None and stage.weight is None and wanted:
-        peak, moments = ops.max_with_moments(x * signs, runs, backend)
+        peak, moments = ops.max_with_moments(x * signs, segments, backend)
         out = activated_extreme(stage, peak, moments, signs, x.size(0), backend)
-        return runs.zero_where_empty(out)
+        return segments.zero_where_empty(out)
     # With moments, skipping the product costs the input's covariance, which pays if it is narrower.
     if signs is not None and stage.weight is not None and not (wanted and x.size(1) > len(signs)):
-        peak, moments = ops.linear_max(x, stage.weight * signs[:, None], runs, wanted, backend)
+        peak, moments = ops.linear_max(x, stage.weight * signs[:, None], segments, wanted, backend)
         if stage.bias is not None:
             bias = stage.bias * signs
             peak, moments = peak + bias, moments and Moments(moments.mean + bias, moments.variance)
         out = activated_extreme(stage, peak, moments, signs, x.size(0), backend)
-        return runs.zero_where_empty(out)
+        return segments.zero_where_empty(out)
 
     z, scale, shift = _before_activation(stage, x, backend)
     slope = stage.activation.slope
@@ -81,12 +81,12 @@ def pool_stages(
         z, slope = activated(stage, z, scale, shift, backend), 1.0
         scale, shift = torch.ones_like(scale), torch.zeros_like(shift)
     summed = "sum" in reductions or "mean" in reductions
-    peak, total = ops.pool(z, scale, shift, slope, runs, summed, backend)
+    peak, total = ops.pool(z, scale, shift, slope, segments, summed, backend)
     found = {"max": peak.clone()}  # the backward pass reads it, and the caller may write to it
     if total is not None:
-        found["sum"], found["mean"] = total, runs.mean_from_sum(total)
+        found["sum"], found["mean"] = total, segments.mean_from_sum(total)
     if "min" in reductions:
-        found["min"] = -ops.pool(z, -scale, shift, slope, runs, False, backend)[0]
+        found["min"] = -ops.pool(z, -scale, shift, slope, segments, False, backend)[0]
     return side_by_side([found[name] for name in reductions])
 
 

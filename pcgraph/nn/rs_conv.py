@@ -87,7 +87,7 @@ class RSConv(FusedConv):
             return self.global_nn(self._pass_plainly(edge_index, x=(x, None), pos=(source, target)))
         backend = choose_for_reductions(self.backend, source)
         pos_i, pos_j = (
-            target.index_select(0, graph.runs.index),
+            target.index_select(0, graph.segments.index),
             source.index_select(0, graph.source),
         )
         if x is None:

@@ -46,7 +46,7 @@ class SetAbstraction(torch.nn.Module):
         queries = centres, of_centres
         graph = within(pos, clouds, self.radius, self.k, queries, backend=backend, repeat=repeat)
         if torch.compiler.is_compiling() and not repeat:
-            torch._check(graph.runs.rows >= 2)  # BatchNorm asks, and the tracer cannot know
+            torch._check(graph.segments.rows >= 2)  # BatchNorm asks, and the tracer cannot know
         return self.conv(x, (pos, centres), graph), centres, of_centres
 
     def extra_repr(self) -> str:

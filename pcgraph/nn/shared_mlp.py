@@ -62,7 +62,7 @@ class SharedMLP(torch.nn.Module):
             x = x.to(working_dtype(x, backend))
             with without_autocast(x):
                 if clouds is not None and (reductions := read_reductions(self.aggr_module)):
-                    return pool_stages(stages, x, clouds.runs, reductions, backend).to(dtype)
+                    return pool_stages(stages, x, clouds.segments, reductions, backend).to(dtype)
                 x = run_stages(stages, x, backend).to(dtype)
         if clouds is None:
             return x

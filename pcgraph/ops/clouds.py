@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError, NonFiniteError
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 
 _SIZES_NEED_MARKING = torch.__version__ < "2.9"
 
@@ -43,9 +43,9 @@ class Clouds:
         return self.ptr.size(0) - 1
 
     @property
-    def runs(self) -> Runs:
+    def segments(self) -> Segments:
         width = self.largest if self.equal and self.largest > 0 else None
-        return Runs(self.ptr, self.batch.size(0), width)
+        return Segments(self.ptr, self.batch.size(0), width)
 
     @staticmethod
     def uniform(count: int, size: int, device: torch.device | str = "cpu") -> Clouds:

@@ -218,7 +218,7 @@ activate.register_autograd(_activate_gradient, setup_context=_save_activate)
 def pool(
     backend: str, z: Tensor, scale: Tensor, shift: Tensor, slope: float, ptr: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each run's maximum and sum."""
+    """Each segment's maximum and sum."""
     return kernels(backend).pool(z, scale, shift, slope, ptr)
 
 

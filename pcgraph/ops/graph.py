@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 from pcgraph.ops.tracing import is_transformed
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Point `i` hears from the points in run `i` of `source`, out of `sources` points."""
+    """Segment `i` of `source` lists the neighbours of point `i`, among `sources` points."""
 
-    runs: Runs
+    segments: Segments
     source: Tensor
     sources: int
 
@@ -25,19 +25,19 @@ class Graph:
             raise ValueError(
                 f"Expected 'flow' to be 'source_to_target' or 'target_to_source', got {flow!r}."
             )
-        runs = self.runs
-        if runs.width is None:
-            ends = [self.source, runs.index]
+        segments = self.segments
+        if segments.width is None:
+            ends = [self.source, segments.index]
         else:  # the targets are written once, straight into the result
-            targets = torch.arange(runs.count, device=runs.ptr.device)[:, None]
-            ends = [self.source.view(-1, runs.width), targets.expand(-1, runs.width)]
+            targets = torch.arange(segments.count, device=segments.ptr.device)[:, None]
+            ends = [self.source.view(-1, segments.width), targets.expand(-1, segments.width)]
         return torch.stack(ends if flow == "source_to_target" else ends[::-1]).flatten(1)
 
     @staticmethod
     def from_full_table(table: Tensor, sources: int) -> Graph:
         points, width = table.shape
         ptr = torch.arange(points + 1, device=table.device) * width
-        return Graph(Runs(ptr, points * width, width), table.reshape(-1), sources)
+        return Graph(Segments(ptr, points * width, width), table.reshape(-1), sources)
 
     @staticmethod
     def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
@@ -46,15 +46,17 @@ class Graph:
         if table.is_cpu and not torch.compiler.is_compiling() and not is_transformed():
             mask = table.numpy() >= 0
             ptr = torch.from_numpy(np.r_[0, mask.sum(1).cumsum()])
-            return Graph(Runs(ptr, int(ptr[-1])), torch.from_numpy(table.numpy()[mask]), sources)
+            return Graph(
+                Segments(ptr, int(ptr[-1])), torch.from_numpy(table.numpy()[mask]), sources
+            )
         real = table >= 0
         ptr = torch.cat([table.new_zeros(1), real.sum(1).cumsum(0)])
         if edges is None:
             source = table.masked_select(real)
-            return Graph(Runs(ptr, source.size(0)), source, sources)
+            return Graph(Segments(ptr, source.size(0)), source, sources)
         places = torch.where(real, ptr[:-1, None] + real.cumsum(1) - 1, edges)
         source = table.new_empty(edges + 1).scatter_(0, places.flatten(), table.flatten())
-        return Graph(Runs(ptr, edges), source[:edges], sources)
+        return Graph(Segments(ptr, edges), source[:edges], sources)
 
     @staticmethod
     def from_edges(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph:
@@ -65,7 +67,7 @@ class Graph:
             target, order = target.sort(stable=True)
             source = source[order]
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
-        return Graph(Runs(ptr, source.size(0)), source, sources)
+        return Graph(Segments(ptr, source.size(0)), source, sources)
 
 
 def _in_range(index: Tensor, points: int, can_look: bool) -> Tensor:

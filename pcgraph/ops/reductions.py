@@ -12,7 +12,7 @@ from pcgraph.ops import custom_ops
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
 from pcgraph.ops.precision import widened
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 from pcgraph.ops.torch_backend import edges, rows
 
 
@@ -36,18 +36,18 @@ def row_moments(x: Tensor, backend: str) -> Moments:
 
 
 def linear_max(
-    x: Tensor, weight: Tensor, runs: Runs, moments: bool, backend: str
+    x: Tensor, weight: Tensor, segments: Segments, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
-    """Each run's maximum of `x @ weight.T`, and that product's moments if they are asked for."""
+    """Each segment's maximum of `x @ weight.T`, and that product's moments if asked for."""
     x, weight = _operands(x, weight)
     if backend == "torch":
         z, found = rows.linear(x, weight, None, moments)
-        return rows.run_max(z, runs), found
+        return rows.segment_max(z, segments), found
     if backend == "triton":  # a GPU's own product is too good to give up
         z, found = linear(x, weight, None, moments, backend)
         ones = widened(z.new_ones(z.size(1)))
-        return pool(z, ones, 0 * ones, 1.0, runs, False, backend)[0], found
-    peak = custom_ops.linear_max(backend, x, weight, runs.ptr)[0]
+        return pool(z, ones, 0 * ones, 1.0, segments, False, backend)[0], found
+    peak = custom_ops.linear_max(backend, x, weight, segments.ptr)[0]
     if not moments:
         return peak, None
     # The product is never stored: its moments follow from those of its input.
@@ -70,13 +70,19 @@ def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float, backend: str
 
 
 def pool(
-    z: Tensor, scale: Tensor, shift: Tensor, slope: float, runs: Runs, summed: bool, backend: str
+    z: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    slope: float,
+    segments: Segments,
+    summed: bool,
+    backend: str,
 ) -> tuple[Tensor, Tensor | None]:
-    """Each run's maximum of `activate`, and its sum if that is asked for."""
+    """Each segment's maximum of `activate`, and its sum if that is asked for."""
     if backend == "torch":
         y = rows.activate(z, scale, shift, slope)
-        return rows.run_max(y, runs), rows.run_sum(y, runs) if summed else None
-    peak, total = custom_ops.pool(backend, z, scale, shift, slope, runs.ptr)
+        return rows.segment_max(y, segments), rows.segment_sum(y, segments) if summed else None
+    peak, total = custom_ops.pool(backend, z, scale, shift, slope, segments.ptr)
     return peak, total if summed else None
 
 
@@ -86,16 +92,18 @@ def edge_max(
     """Each point's largest edge value, and the moments over all edges if they are asked for."""
     if backend == "torch":
         return edges.edge_max(a, b, graph), edges.edge_moments(a, b, graph) if moments else None
-    peak, mean, variance = custom_ops.edge_max(backend, a, b, graph.runs.ptr, graph.source, moments)
+    peak, mean, variance = custom_ops.edge_max(
+        backend, a, b, graph.segments.ptr, graph.source, moments
+    )
     return peak, Moments(mean, variance) if moments else None
 
 
-def max_with_moments(x: Tensor, runs: Runs, backend: str) -> tuple[Tensor, Moments | None]:
-    """Each run's maximum, and the moments over all rows, in one pass each way."""
+def max_with_moments(x: Tensor, segments: Segments, backend: str) -> tuple[Tensor, Moments | None]:
+    """Each segment's maximum, and the moments over all rows, in one pass each way."""
     if backend != "numba":
-        return rows.run_max(x, runs), rows.moments_of(x)
-    own_rows = Graph(runs, torch.arange(x.size(0), device=x.device), x.size(0))
-    return edge_max(x.new_zeros(runs.count, x.size(1)), x, own_rows, True, backend)
+        return rows.segment_max(x, segments), rows.moments_of(x)
+    own_rows = Graph(segments, torch.arange(x.size(0), device=x.device), x.size(0))
+    return edge_max(x.new_zeros(segments.count, x.size(1)), x, own_rows, True, backend)
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph, backend: str) -> Moments | None:
@@ -108,11 +116,11 @@ def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float, backend: str) -> 
     """Each point's sum of leaky edge values."""
     if backend == "torch":
         return edges.edge_sum(a, b, graph, slope)
-    return custom_ops.edge_activate(backend, a, b, graph.runs.ptr, graph.source, slope, True)
+    return custom_ops.edge_activate(backend, a, b, graph.segments.ptr, graph.source, slope, True)
 
 
 def edge_values(a: Tensor, b: Tensor, graph: Graph, slope: float, backend: str) -> Tensor:
     """`[edges, channels]`, the leaky edge values themselves."""
     if backend == "torch":
         return rows.leaky(edges.edge_values(a, b, graph), slope)
-    return custom_ops.edge_activate(backend, a, b, graph.runs.ptr, graph.source, slope, False)
+    return custom_ops.edge_activate(backend, a, b, graph.segments.ptr, graph.source, slope, False)

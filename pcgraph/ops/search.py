@@ -17,7 +17,7 @@ from pcgraph.ops.tracing import is_exported
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
 _FIRST_RADIUS_WIDTH = 64
 # More keys than this would not fit in registers. It is k = 128 and the point itself.
-_MOST_TRITON_K = 129
+_MAX_TRITON_K = 129
 
 Queries = tuple[Tensor, Clouds]
 
@@ -50,7 +50,7 @@ def nearest(
         return Graph.from_full_table(table, x.size(0))
     if torch.compiler.is_compiling():
         graph = Graph.from_padded_table(table, x.size(0))
-        torch._check(graph.runs.rows >= 2)  # BatchNorm asks, and the tracer cannot know
+        torch._check(graph.segments.rows >= 2)  # BatchNorm asks, and the tracer cannot know
         return graph
     if x.is_cpu:
         return Graph.from_padded_table(table, x.size(0))
@@ -63,25 +63,27 @@ def within(
     x: Tensor,
     clouds: Clouds,
     radius: float,
-    most: int,
+    max_neighbors: int,
     queries: Queries | None = None,
     loop: bool = True,
     backend: str | None = None,
     repeat: bool = False,
 ) -> Graph:
-    """Link each query to the `most` points of lowest index that are closer than `radius`.
+    """Link each query to the `max_neighbors` points of lowest index that are closer than `radius`.
 
     With `repeat`, each query must have a neighbour, and its first fills up a short row.
     """
     if not radius > 0:
         raise InputError(f"Expected the radius to be above 0, got {radius}.")
-    if most < 1:
-        raise InputError(f"Expected 'max_num_neighbors' to be at least 1, got {most}.")
+    if max_neighbors < 1:
+        raise InputError(f"Expected 'max_num_neighbors' to be at least 1, got {max_neighbors}.")
     limit = min(radius, 1e150 if x.dtype == torch.float64 else 1e19) ** 2
-    width = most if torch.compiler.is_compiling() else min(most, _FIRST_RADIUS_WIDTH)
+    width = (
+        max_neighbors if torch.compiler.is_compiling() else min(max_neighbors, _FIRST_RADIUS_WIDTH)
+    )
     table = _table(x, clouds, queries, width, limit, loop, backend)
-    while width < most and table.size(1) == width and (table[:, -1] >= 0).any():
-        width = min(most, 4 * width)
+    while width < max_neighbors and table.size(1) == width and (table[:, -1] >= 0).any():
+        width = min(max_neighbors, 4 * width)
         table = _table(x, clouds, queries, width, limit, loop, backend)
     if repeat:
         return Graph.from_full_table(torch.where(table < 0, table[:, :1], table), x.size(0))
@@ -169,7 +171,7 @@ def _table(
     elif clouds.equal:
         # Dynamo traces the built-in. Other tracers would pin the size to one side of it.
         k = (min if torch.compiler.is_dynamo_compiling() else torch.sym_min)(k, clouds.largest)
-    if backend == "triton" and (k > _MOST_TRITON_K or x.dtype == torch.float64):
+    if backend == "triton" and (k > _MAX_TRITON_K or x.dtype == torch.float64):
         backend = "torch"
     # Numba checks for itself, and on another device this would wait for it.
     if x.is_cpu and backend != "numba" and not torch.compiler.is_compiling():

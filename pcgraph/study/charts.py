@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from pcgraph.study.results import CellResult, Results
 from pcgraph.study.statistics import Effect
 
-_MOST_IN_A_LEGEND = 30
+_MAX_IN_A_LEGEND = 30
 
 
 def _style(number: int, cell: CellResult) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def _with_legend(figure: Figure) -> Figure:
         for axes in figure.axes
         for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if len(entries) <= _MOST_IN_A_LEGEND:
+    if len(entries) <= _MAX_IN_A_LEGEND:
         legend = figure.legend(
             entries.values(), entries, loc="outside lower center", ncols=2, fontsize=9
         )

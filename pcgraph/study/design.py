@@ -6,19 +6,19 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from pcgraph.config.data_names import NAMED_DATA
+from pcgraph.config.settings import ModelOptions, Settings, option_name, read_toml
 from pcgraph.errors import InputError
-from pcgraph.names import NAMED_DATA
-from pcgraph.training.run_folder import find_run
-from pcgraph.training.settings import ModelOptions, Settings, option_name, read_toml
+from pcgraph.runs.folder import find_run
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 Values = dict[str, Any]
 
 
 def _counted(seeds: Any) -> Any:
-    return list(range(min(seeds, MOST_RUNS + 1))) if isinstance(seeds, int) else seeds
+    return list(range(min(seeds, MAX_RUNS + 1))) if isinstance(seeds, int) else seeds
 
 
 class Comparison(NamedTuple):
@@ -128,8 +128,8 @@ class Study(BaseModel):
             count = len(self.seeds)
             for levels in self.vary.values():
                 count *= len(levels)
-            if count > MOST_RUNS:
-                raise InputError(f"That is {count:,} runs. The limit is {MOST_RUNS:,}.")
+            if count > MAX_RUNS:
+                raise InputError(f"That is {count:,} runs. The limit is {MAX_RUNS:,}.")
             changes = [
                 dict(zip(self.vary, levels, strict=True)) for levels in product(*self.vary.values())
             ]

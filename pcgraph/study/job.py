@@ -10,14 +10,15 @@ from typing import Any
 import cloudpickle
 import torch
 
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
+from pcgraph.inference import test_sets as evaluation
+from pcgraph.inference.predictor import Predictor
 from pcgraph.models import MODELS
 from pcgraph.progress import SILENT
-from pcgraph.training import evaluation, fit
+from pcgraph.runs.folder import METRICS, RECORD, read_json, write_json
+from pcgraph.training import fit
 from pcgraph.training.allocator import keep_freed_pages
-from pcgraph.training.classifier import Classifier
-from pcgraph.training.run_folder import METRICS, RECORD, read_json, write_json
-from pcgraph.training.settings import Settings
 
 MEASURES = "measures.json"
 
@@ -57,11 +58,11 @@ class Job:
                 fit.resume(self.path, SILENT, self.settings.device)
             else:
                 fit.train(self.settings, self.path)
-            classifier = Classifier(self.path, self.settings.device, self.settings.backend)
-            dataset = evaluation.load_test_set(classifier)
-            measures: dict[str, Any] = {"latency_seconds": _latency(classifier, dataset)}
+            predictor = Predictor(self.path, self.settings.device, self.settings.backend)
+            dataset = evaluation.load_test_set(predictor)
+            measures: dict[str, Any] = {"latency_seconds": _latency(predictor, dataset)}
             if self.corruptions:
-                measures["corruptions"] = evaluation.robustness(classifier, dataset)
+                measures["corruptions"] = evaluation.robustness(predictor, dataset)
             write_json(self.path / MEASURES, measures)
         except Exception as error:
             error_log(self.path).write_text(f"{error}\n\n{traceback.format_exc()}", "utf-8")
@@ -75,12 +76,12 @@ class Job:
         return DelayedSubmission(self)
 
 
-def _latency(classifier: Classifier, dataset: CloudDataset) -> float:
+def _latency(predictor: Predictor, dataset: CloudDataset) -> float:
     """Seconds to classify the largest test cloud alone."""
     largest = dataset.subset(torch.arange(len(dataset)) == dataset.sizes.argmax())
-    cloud, seconds = [largest.view(classifier.preparation).values.numpy()], []
+    cloud, seconds = [largest.view(predictor.preparation).values.numpy()], []
     for _ in range(25):
         started = time.perf_counter()
-        classifier.classify(cloud)
+        predictor.classify(cloud)
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds)

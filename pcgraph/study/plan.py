@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
+from pcgraph.runs import folder as run_folder
+from pcgraph.runs.folder import RECORD
 from pcgraph.study.design import Comparison, Study
-from pcgraph.training import run_folder
 from pcgraph.training.data import data_key, prepare_data
+from pcgraph.training.defaults import resolve
 from pcgraph.training.devices import choose_device
-from pcgraph.training.resolving import resolve
-from pcgraph.training.run_folder import RECORD
-from pcgraph.training.settings import Settings
 
 FORMAT = 1
 PLAN = "study.json"
@@ -48,7 +48,7 @@ def read_plan(out: Path) -> Plan:
 
 
 def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
-    """Check every cell against its data and device. Runs that `out` has already are kept."""
+    """Check every cell against its data and device. Segments that `out` has already are kept."""
     earlier = []
     if (out / PLAN).exists():
         plan = read_plan(out)

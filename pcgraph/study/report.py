@@ -6,8 +6,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from pcgraph import files, pages, tables
-from pcgraph.figures import figure_bytes
+from pcgraph import files
+from pcgraph.reporting import pages, tables
+from pcgraph.reporting.figures import figure_bytes
 from pcgraph.study import charts, summaries
 from pcgraph.study.results import Results, read_results
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
+from pcgraph.runs.folder import HISTORY, METRICS, Run
 from pcgraph.study.job import error_log, read_measures
 from pcgraph.study.plan import Plan, read_plan
 from pcgraph.study.statistics import Effect, mean_and_spread, paired_effect
 from pcgraph.training.data import data_key
-from pcgraph.training.run_folder import HISTORY, METRICS, Run
-from pcgraph.training.settings import Settings
 
 # Each takes a run's metrics and measures, and gives None where the run has no such figure.
 FIGURES: dict[str, Callable[[dict[str, Any]], float | None]] = {

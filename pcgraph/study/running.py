@@ -7,20 +7,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.progress import SILENT, Progress
+from pcgraph.runs import folder as run_folder
 from pcgraph.study import executors
 from pcgraph.study.design import Study
 from pcgraph.study.job import Job, error_log
 from pcgraph.study.plan import PLAN, Plan, make_plan
-from pcgraph.training import run_folder
 from pcgraph.training.build import build_model
 from pcgraph.training.data import prepare_data
 from pcgraph.training.devices import choose_device
-from pcgraph.training.feed import TrainingFeed
+from pcgraph.training.distributed import SINGLE_PROCESS
+from pcgraph.training.loader import Loader
 from pcgraph.training.loop import Trainer
-from pcgraph.training.settings import Settings
-from pcgraph.training.team import ALONE
 from pcgraph.transforms.corruption import CORRUPTIONS, LEVELS
 
 # Scoring a cloud costs about this share of training on one.
@@ -51,7 +51,7 @@ def run_study(
 ) -> dict[str, str]:
     """Start a study in `out`, or add to the one there. Returns the error of each run that failed.
 
-    Runs are trained in other processes, so call this under `if __name__ == "__main__"`.
+    Segments are trained in other processes, so call this under `if __name__ == "__main__"`.
     """
     if cluster and not find_spec("submitit"):
         raise InputError("A cluster needs pcgraph's 'slurm' extra: pip install submitit")
@@ -124,12 +124,12 @@ def estimate(study: Study, out: Path, progress: Progress = SILENT) -> list[tuple
 def _seconds(jobs: list[Job]) -> float:
     settings = jobs[0].settings.model_copy(update={"compile": False})
     data, device = prepare_data(settings, SILENT), choose_device(settings.device, settings.backend)
-    feed = TrainingFeed(data.fit, settings, device)
+    loader = Loader(data.fit, settings, device)
     trainer, steps = (
-        Trainer(build_model(settings, data.fit.num_classes).to(device), feed, ALONE),
+        Trainer(build_model(settings, data.fit.num_classes).to(device), loader, SINGLE_PROCESS),
         [],
     )
-    for points, y in islice((batch for _ in range(4) for batch in feed), 4):
+    for points, y in islice((batch for _ in range(4) for batch in loader), 4):
         started = time.perf_counter()
         trainer.step(points, y).tolist()
         steps.append(time.perf_counter() - started)
@@ -139,4 +139,4 @@ def _seconds(jobs: list[Job]) -> float:
     epoch = len(data.fit) * (1 + settings.refit) + _SCORING_SHARE * watched
     finish = _SCORING_SHARE * tested * (1 + jobs[0].corruptions * len(CORRUPTIONS) * len(LEVELS))
     clouds = sum(epoch * ((settings.epochs or 0) - _epochs_done(job)) + finish for job in jobs)
-    return clouds * min(steps) / feed.batch_size
+    return clouds * min(steps) / loader.batch_size

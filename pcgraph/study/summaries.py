@@ -54,7 +54,7 @@ def summary(results: Results) -> list[str]:
         lines.append("The data changed between runs, so their scores are not comparable.")
     if results.problems:
         more = f"; and {len(results.problems) - 20} more" if len(results.problems) > 20 else ""
-        lines.append(f"Runs with no result: {'; '.join(results.problems[:20])}{more}")
+        lines.append(f"Segments with no result: {'; '.join(results.problems[:20])}{more}")
     common = ", ".join(f"{key} {label(value)}" for key, value in shared.items() if key != "seed")
     lines.append(f"Seeds {', '.join(map(str, study.seeds))}. In every cell: {common}.")
     return [line for line in lines if line]

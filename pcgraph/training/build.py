@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import torch
 from torch_geometric.nn.resolver import activation_resolver, aggregation_resolver
 
+from pcgraph.config.settings import ModelOptions, Settings
 from pcgraph.errors import InputError
 from pcgraph.models import MODELS, PointClassifier
 from pcgraph.training.muon import Muon
-from pcgraph.training.settings import ModelOptions, Settings
 from pcgraph.transforms import Preparation
 
 

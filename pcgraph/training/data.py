@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 
-from pcgraph import datasets, tensor_files
+from pcgraph import datasets
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
-from pcgraph.datasets.packed import stratified_mask
-from pcgraph.datasets.source import Request, Splits
+from pcgraph.datasets.dataset import stratified_mask
+from pcgraph.datasets.sources.base import Request, Splits
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
+from pcgraph.runs import tensor_files
+from pcgraph.runs.folder import Run
 from pcgraph.training.build import build_preparation
-from pcgraph.training.run_folder import Run
-from pcgraph.training.settings import Settings
 
 
 def load_splits(settings: Settings, progress: Progress, **options: Any) -> Splits:

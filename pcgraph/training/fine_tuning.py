@@ -4,9 +4,9 @@ import torch
 import torch_geometric.nn as pyg
 
 from pcgraph.errors import InputError
+from pcgraph.inference.predictor import read_weights
 from pcgraph.models import PointClassifier
-from pcgraph.training.classifier import read_weights
-from pcgraph.training.run_folder import Run
+from pcgraph.runs.folder import Run
 
 
 def start_from(run: Run, model: PointClassifier, classes: list[str]) -> None:

@@ -7,35 +7,33 @@ from typing import Any
 
 import torch
 
-from pcgraph import tensor_files
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.models import PointClassifier
 from pcgraph.progress import SILENT, Progress
-from pcgraph.training import run_folder
+from pcgraph.runs import folder as run_folder
+from pcgraph.runs import tensor_files
+from pcgraph.runs.checkpoint import State
+from pcgraph.runs.folder import CHECKPOINT, METRICS, RECORD, WEIGHTS, Record, Run
 from pcgraph.training.build import build_model, build_preparation
-from pcgraph.training.checkpoint import State
 from pcgraph.training.data import RunData, describe, fingerprint, load_splits, prepare_data, seen_by
+from pcgraph.training.defaults import resolve
 from pcgraph.training.devices import choose_device
-from pcgraph.training.feed import TrainingFeed, kept_on
+from pcgraph.training.distributed import World, joined
+from pcgraph.training.evaluation import score
 from pcgraph.training.fine_tuning import start_from
-from pcgraph.training.journal import Journal
+from pcgraph.training.loader import Loader, kept_on
+from pcgraph.training.logger import Logger
 from pcgraph.training.loop import Trainer
-from pcgraph.training.resolving import resolve
-from pcgraph.training.run_folder import CHECKPOINT, METRICS, RECORD, WEIGHTS, Record, Run
-from pcgraph.training.scoring import score
-from pcgraph.training.settings import Settings
-from pcgraph.training.team import Team, joined
 
 
 def train(settings: Settings, out: str | Path | None = None, progress: Progress = SILENT) -> Run:
     """Train a new run in the folder `out`, by default `runs/<model>-<number>`."""
     settings = resolve(settings, progress)
-    with joined(choose_device(settings.device, settings.backend)) as (team, device):
-        path = team.from_leader(
-            run_folder.unused_path(settings.model) if out is None else Path(out)
-        )
-        if team.leads:
+    with joined(choose_device(settings.device, settings.backend)) as (world, device):
+        path = world.broadcast(run_folder.unused_path(settings.model) if out is None else Path(out))
+        if world.is_main:
             run_folder.require_unused(path)
         inherited: set[str] = set()
         if settings.init is not None:
@@ -43,18 +41,18 @@ def train(settings: Settings, out: str | Path | None = None, progress: Progress 
                 Run(settings.init), settings, lambda s: load_splits(s, progress).test
             )
         data = prepare_data(settings, progress, inherited)
-        if min(settings.batch_size, len(data.fit)) < team.size:
-            raise InputError(f"A batch needs a cloud for each of the {team.size} processes.")
+        if min(settings.batch_size, len(data.fit)) < world.size:
+            raise InputError(f"A batch needs a cloud for each of the {world.size} processes.")
         if settings.init is not None:  # weights that do not fit must leave no folder
             _new_model(settings, data.fit.classes)
         describe(data, settings, progress)
-        with run_folder.locked(path) if team.leads else nullcontext():
-            if team.leads:
+        with run_folder.locked(path) if world.is_main else nullcontext():
+            if world.is_main:
                 run_folder.require_unused(path)
                 run_folder.write_json(
                     path / RECORD, _record(settings, data, inherited).model_dump()
                 )
-            return _Fit(Run(team.from_leader(path)), data, device, team, progress).finish()
+            return _Fit(Run(world.broadcast(path)), data, device, world, progress).finish()
 
 
 def resume(path: str | Path, progress: Progress = SILENT, device: str | None = None) -> Run:
@@ -64,8 +62,8 @@ def resume(path: str | Path, progress: Progress = SILENT, device: str | None = N
         return run
     chosen = choose_device(device or run.settings.device, run.settings.backend)
     with (
-        joined(chosen) as (team, chosen),
-        run_folder.locked(run.path) if team.leads else nullcontext(),
+        joined(chosen) as (world, chosen),
+        run_folder.locked(run.path) if world.is_main else nullcontext(),
     ):
         data = prepare_data(run.settings, progress, set(run.record.inherited.split()))
         if fingerprint(data.splits) != run.record.fingerprint:
@@ -75,7 +73,7 @@ def resume(path: str | Path, progress: Progress = SILENT, device: str | None = N
             progress.note(
                 f"The run began on {run.record.threads} threads: rounding will now differ."
             )
-        return run if run.finished else _Fit(run, data, chosen, team, progress).finish()
+        return run if run.finished else _Fit(run, data, chosen, world, progress).finish()
 
 
 def _record(settings: Settings, data: RunData, inherited: set[str]) -> Record:
@@ -102,15 +100,15 @@ def _new_model(settings: Settings, classes: list[str], initial: bool = True) -> 
 
 class _Fit:
     def __init__(
-        self, run: Run, data: RunData, device: torch.device, team: Team, progress: Progress
+        self, run: Run, data: RunData, device: torch.device, world: World, progress: Progress
     ) -> None:
         self.run, self.data, self.progress = run, data, progress
-        self.device, self.team = device, team
+        self.device, self.world = device, world
         self.settings, self.classes = run.settings, run.record.classes
         self.preparation = build_preparation(run.settings)
         checkpoint = run.path / CHECKPOINT
         self.state = State.load(checkpoint) if checkpoint.exists() else State()
-        self.journal = Journal(run, progress, team.leads)
+        self.logger = Logger(run, progress, world.is_main)
 
     def finish(self) -> Run:
         settings, state = self.settings, self.state
@@ -118,7 +116,7 @@ class _Fit:
         if settings.select == "best-test":
             watched["test"] = self.data.splits.test
         assert settings.epochs is not None
-        self.journal.begin(len(state.history))
+        self.logger.begin(len(state.history))
         self._phase("train", self.data.fit, settings.epochs, watched)
         if settings.refit:
             self.progress.note(f"Refitting on all training data for {state.chosen['epoch']} epochs")
@@ -126,19 +124,19 @@ class _Fit:
 
         model, test = _new_model(settings, self.classes, initial=False), self.data.splits.test
         model.load_state_dict(state.best)
-        scores = score(model.to(self.device), test.view(self.preparation), test.y, self.team)
+        scores = score(model.to(self.device), test.view(self.preparation), test.y, self.world)
         metrics = state.chosen | {
             "test": scores.summary(self.classes)
             | {"chosen_on_test": settings.select == "best-test"},
             "parameters": sum(parameter.numel() for parameter in model.parameters()),
             "train_seconds": sum(row["seconds"] for row in state.history),
         }
-        if self.team.leads:
+        if self.world.is_main:
             tensor_files.save(self.run.path / WEIGHTS, state.best)
-            self.journal.end(state.history, metrics)
+            self.logger.end(state.history, metrics)
             run_folder.write_json(self.run.path / METRICS, metrics)
             (self.run.path / CHECKPOINT).unlink()
-        return self.team.from_leader(self.run)
+        return self.world.broadcast(self.run)
 
     def _phase(
         self, phase: str, dataset: CloudDataset, epochs: int, watched: dict[str, CloudDataset]
@@ -147,7 +145,7 @@ class _Fit:
         if done == epochs:
             return
         model = _new_model(settings, self.classes, initial=done == 0).to(self.device)
-        trainer = Trainer(model, TrainingFeed(dataset, settings, self.device), self.team)
+        trainer = Trainer(model, Loader(dataset, settings, self.device), self.world)
         if done:
             state.restore(model, trainer.optimizer)
         views = {
@@ -159,7 +157,7 @@ class _Fit:
             try:
                 row = {"phase": phase, "epoch": epoch} | trainer.epoch(epoch, epochs, self.progress)
                 scores = {
-                    name: score(model, views[name], watched[name].y, self.team) for name in watched
+                    name: score(model, views[name], watched[name].y, self.world) for name in watched
                 }
             except NonFiniteError as error:
                 kept = " The last good checkpoint is kept." if state.history else ""
@@ -176,10 +174,10 @@ class _Fit:
                     val = {"val": scores["val"].summary(self.classes)} if "val" in scores else {}
                     state.chosen = {"epoch": epoch} | val
             state.history.append(row)
-            if self.team.leads:
+            if self.world.is_main:
                 state.capture(model, trainer.optimizer)
                 state.save(self.run.path / CHECKPOINT)
-                self.journal.epoch(state.history, epochs)
+                self.logger.epoch(state.history, epochs)
 
     def _is_best(self, row: dict[str, Any]) -> bool:
         """By accuracy, and among equals by loss."""

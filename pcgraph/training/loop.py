@@ -13,9 +13,9 @@ from pcgraph.models import PointClassifier
 from pcgraph.nn import Clouds
 from pcgraph.progress import Progress
 from pcgraph.training.build import build_optimizer, label_smoothing, learning_rate
-from pcgraph.training.feed import TrainingFeed
-from pcgraph.training.team import Team
-from pcgraph.transforms.batches import Points
+from pcgraph.training.distributed import World
+from pcgraph.training.loader import Loader
+from pcgraph.transforms.batch import CloudBatch
 
 # Looking at the loss waits for the device, so it is done only this often.
 _STEPS_BETWEEN_CHECKS = 50
@@ -37,28 +37,28 @@ class _Objective(torch.nn.Module):
 
 
 class Trainer:
-    def __init__(self, model: PointClassifier, feed: TrainingFeed, team: Team) -> None:
-        self.model, self.feed, self.team, self.settings = model, feed, team, feed.settings
+    def __init__(self, model: PointClassifier, loader: Loader, world: World) -> None:
+        self.model, self.loader, self.world, self.settings = model, loader, world, loader.settings
         self.optimizer = build_optimizer(self.settings, model)
         objective = _Objective(model, label_smoothing(self.settings, model.num_classes))
-        self.objective: Any = team.spread(objective, feed.batch_size)
+        self.objective: Any = world.spread(objective, loader.batch_size)
         if self.settings.compile:
             # CUDA graphs replay one set of sizes.
-            same_sizes = feed.points.clouds.equal and self.settings.sampling != "varied"
-            replay = feed.device.type == "cuda" and same_sizes
+            same_sizes = loader.points.clouds.equal and self.settings.sampling != "varied"
+            replay = loader.device.type == "cuda" and same_sizes
             self.objective = torch.compile(
                 self.objective, mode="reduce-overhead" if replay else None
             )
 
-    def step(self, points: Points, y: Tensor) -> Tensor:
+    def step(self, points: CloudBatch, y: Tensor) -> Tensor:
         """Returns this process's summed loss and its count of right answers."""
-        if self.team.size > 1:
-            rows = self.team.share(len(y))
+        if self.world.size > 1:
+            rows = self.world.share(len(y))
             points, y = points.take(torch.arange(len(y))[rows]), y[rows]
         with torch.autocast(y.device.type, torch.bfloat16, self.settings.precision == "bf16"):
             loss, right = self.objective(*points.inputs, y)
         # Gradients are averaged over processes, whose shares of the batch may differ by one.
-        (loss * (len(y) * self.team.size / self.feed.batch_size)).backward()
+        (loss * (len(y) * self.world.size / self.loader.batch_size)).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
         return torch.stack([loss.detach() * len(y), right])
@@ -74,19 +74,19 @@ class Trainer:
             group["lr"] = lr
         self.model.train()
 
-        totals, steps = torch.zeros(2, device=self.feed.device), len(self.feed)
+        totals, steps = torch.zeros(2, device=self.loader.device), len(self.loader)
         started = time.perf_counter()
-        for done, (points, y) in enumerate(self.feed, 1):
+        for done, (points, y) in enumerate(self.loader, 1):
             totals += self.step(points, y)
             if (done % _STEPS_BETWEEN_CHECKS == 0 or done == steps) and not totals.isfinite().all():
                 raise NonFiniteError("The loss is NaN or infinite.")
-            rate = done * self.feed.batch_size / (time.perf_counter() - started)
+            rate = done * self.loader.batch_size / (time.perf_counter() - started)
             detail = f"epoch {epoch}/{epochs}, {rate:,.0f} clouds/s"
             progress.advance("Training", (epoch - 1) * steps + done, epochs * steps, detail)
 
         if not torch.stack([t.isfinite().all() for t in self.model.state_dict().values()]).all():
             raise NonFiniteError("A weight is NaN or infinite.")
-        clouds, seconds = steps * self.feed.batch_size, time.perf_counter() - started
-        loss, accuracy = (self.team.sum(totals) / clouds).tolist()
+        clouds, seconds = steps * self.loader.batch_size, time.perf_counter() - started
+        loss, accuracy = (self.world.sum(totals) / clouds).tolist()
         row = {"lr": lr, "train_loss": loss, "train_accuracy": accuracy}
         return row | {"seconds": seconds, "clouds_per_second": clouds / seconds}

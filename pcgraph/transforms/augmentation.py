@@ -5,16 +5,16 @@ from collections.abc import Collection
 
 import torch
 
-from pcgraph.transforms.batches import Points
+from pcgraph.transforms.batch import CloudBatch
 
 
 def augment(
-    points: Points,
+    points: CloudBatch,
     names: Collection[str],
     jitter_clip: float,
     scale_limit: float,
     translate_limit: float,
-) -> Points:
+) -> CloudBatch:
     """Apply those that are named, always in the order below."""
     if "rotate" in names:
         points = points.turned(points.uniform(0, 2 * math.pi))

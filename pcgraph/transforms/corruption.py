@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.nn import Clouds
-from pcgraph.transforms.batches import Points
+from pcgraph.transforms.batch import CloudBatch
 
 LEVELS = range(1, 6)
 
@@ -65,24 +65,28 @@ def _add_local(cloud: Tensor, level: int) -> Tensor:
     return _with_points(cloud, torch.cat(blobs))
 
 
-def _one_by_one(change: Callable[[Tensor, int], Tensor]) -> Callable[[Points, int], Points]:
-    def corrupt(points: Points, level: int) -> Points:
-        clouds = [change(c, level) for c in points.values.split(points.clouds.runs.sizes.tolist())]
-        return Points(torch.cat(clouds), Clouds.from_sizes(list(map(len, clouds))), points.normals)
+def _one_by_one(change: Callable[[Tensor, int], Tensor]) -> Callable[[CloudBatch, int], CloudBatch]:
+    def corrupt(points: CloudBatch, level: int) -> CloudBatch:
+        clouds = [
+            change(c, level) for c in points.values.split(points.clouds.segments.sizes.tolist())
+        ]
+        return CloudBatch(
+            torch.cat(clouds), Clouds.from_sizes(list(map(len, clouds))), points.normals
+        )
 
     return corrupt
 
 
-def _scale(points: Points, level: int) -> Points:
+def _scale(points: CloudBatch, level: int) -> CloudBatch:
     most = 1.5 + 0.1 * level
     radii = torch.stack(
-        [_radius(c) for c in points.values.split(points.clouds.runs.sizes.tolist())]
+        [_radius(c) for c in points.values.split(points.clouds.segments.sizes.tolist())]
     )
     points = points.scaled(points.uniform(1 / most, most, 3)).normalized()
     return points.with_pos(points.pos * points.each_point(radii[:, None]))
 
 
-def _rotate(points: Points, level: int) -> Points:
+def _rotate(points: CloudBatch, level: int) -> CloudBatch:
     most = math.radians(6 * level)
     for axis in range(3):
         points = points.turned(points.uniform(-most, most), axis)
@@ -90,7 +94,7 @@ def _rotate(points: Points, level: int) -> Points:
 
 
 # Each takes centred clouds on the CPU and a level, and draws from torch's generator.
-CORRUPTIONS: dict[str, Callable[[Points, int], Points]] = {
+CORRUPTIONS: dict[str, Callable[[CloudBatch, int], CloudBatch]] = {
     "scale": _scale,
     "jitter": _one_by_one(_jitter),
     "rotate": _rotate,

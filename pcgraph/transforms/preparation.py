@@ -14,7 +14,7 @@ from pcgraph.ops.search import farthest_points
 FEATURES = {"normals": ("normal", 3), "color": ("color", 3), "intensity": ("intensity", 1)}
 
 # Farthest points chosen among this many are as even as among all of a larger scan.
-_MOST_CANDIDATES = 200_000
+_MAX_CANDIDATES = 200_000
 
 _TO_Y_UP = {
     "x": np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]),
@@ -78,7 +78,7 @@ class Preparation:
             columns = _sample_surface(
                 columns, data.face.numpy(), max(2 * self.points, 2048), random
             )
-        elif len(data.pos) > (most := max(_MOST_CANDIDATES, self.points)):
+        elif len(data.pos) > (most := max(_MAX_CANDIDATES, self.points)):
             kept = random.choice(len(data.pos), most, replace=False)
             columns = {key: values[kept] for key, values in columns.items()}
 

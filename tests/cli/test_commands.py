@@ -10,8 +10,8 @@ import torch
 from matplotlib.image import imread
 
 import pcgraph
-from pcgraph.training.classifier import read_weights
-from pcgraph.training.run_folder import Run
+from pcgraph.inference.predictor import read_weights
+from pcgraph.runs.folder import Run
 from pcgraph_cli.app import run
 from samples import as_options, scan, write_release, write_scans
 
@@ -166,11 +166,11 @@ def test_predict_applies_the_runs_preprocessing(cli, scan_run):
     first, second = json.loads(cli("predict", scan_run.path, "pole.xyz", "far_in_mm.csv", "--json"))
     (third,) = json.loads(cli("predict", scan_run.path, "y_up.npy", "--up=y", "--json"))
     assert (first["file"], first["label"], len(first["runners_up"])) == ("pole.xyz", "pole", 2)
-    classifier = pcgraph.load(scan_run.path)
+    predictor = pcgraph.load(scan_run.path)
     others = [
         second["probability"],
         third["probability"],
-        *(classifier.predict(x).probability for x in ("pole.xyz", pole)),
+        *(predictor.predict(x).probability for x in ("pole.xyz", pole)),
     ]
     assert others == pytest.approx([first["probability"]] * 4, abs=1e-4)
 
@@ -224,7 +224,7 @@ def test_show_a_file_and_a_loose_folder(cli, scans, tmp_path):
 
 @pytest.mark.parametrize("suite", ["knn", "edgeconv", "model"])
 def test_bench(cli, suite, monkeypatch):
-    monkeypatch.setattr("pcgraph_bench.measure._SECONDS_A_CONTENDER", 0)
+    monkeypatch.setattr("pcgraph_bench.measure._SECONDS_PER_CONTENDER", 0)
     found = json.loads(
         cli(
             "bench",

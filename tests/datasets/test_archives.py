@@ -59,7 +59,7 @@ def test_links_limits_and_damage(tmp_path, cache, scans, monkeypatch):
         path.write_bytes(path.read_bytes()[:9000])
         with pytest.raises(InputError, match="cut off"):
             datasets.load(path)
-    monkeypatch.setattr(archives, "MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         datasets.load(shutil.make_archive(tmp_path / "large", "zip", scans))
     assert not stored(cache)

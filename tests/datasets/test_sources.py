@@ -9,10 +9,11 @@ import torch
 from torch_geometric.loader import DataLoader
 
 from pcgraph import datasets, io
-from pcgraph.datasets import kitti, preparing
+from pcgraph.datasets import workers as preparing
 from pcgraph.datasets.cache import cache_folder
-from pcgraph.datasets.packed import stratified_mask
-from pcgraph.datasets.source import MODELNET10, Request
+from pcgraph.datasets.dataset import stratified_mask
+from pcgraph.datasets.sources import kitti
+from pcgraph.datasets.sources.base import MODELNET10, Request
 from pcgraph.errors import InputError
 from samples import EXTENTS, off_text, scan, write_h5, write_release, write_scans
 

@@ -202,7 +202,7 @@ def test_an_error_names_the_file_and_the_cause(tmp_path, name):
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "MOST_BYTES", 10)
+    monkeypatch.setattr(formats, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="limit"):
         read_as(tmp_path, "cube.off", off_text())
 

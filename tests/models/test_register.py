@@ -5,10 +5,10 @@ from torch_geometric.nn import MLP
 
 import pcgraph
 from pcgraph.errors import InputError
-from pcgraph.export import export_run
+from pcgraph.inference.export import export_run
+from pcgraph.inference.predictor import read_weights
 from pcgraph.models import MODELS, PointClassifier, register
 from pcgraph.nn import SharedMLP
-from pcgraph.training.classifier import read_weights
 
 
 @pytest.fixture

@@ -4,16 +4,16 @@ import shutil
 
 import pytest
 
-from pcgraph import tables
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.progress import SILENT
+from pcgraph.reporting import tables
+from pcgraph.runs.folder import Run
 from pcgraph.study import summaries
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.study.plan import make_plan
 from pcgraph.study.report import write_report
-from pcgraph.training.resolving import resolve
-from pcgraph.training.run_folder import Run
-from pcgraph.training.settings import Settings
+from pcgraph.training.defaults import resolve
 from pcgraph_cli.app import run
 from samples import TINY, as_options
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import MLP
 
 from pcgraph.nn import DynamicEdgeConv
-from pcgraph.training.team import leave
+from pcgraph.training.distributed import leave
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)

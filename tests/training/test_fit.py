@@ -7,18 +7,19 @@ import pytest
 import torch
 
 import pcgraph
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError, NonFiniteError
+from pcgraph.inference import test_sets as evaluation
+from pcgraph.inference.predictor import read_weights
 from pcgraph.models import MODELS
 from pcgraph.progress import SILENT
-from pcgraph.training import evaluation, loop
+from pcgraph.tasks.classification import Scores
+from pcgraph.training import loop
 from pcgraph.training.build import build_model, label_smoothing, learning_rate
-from pcgraph.training.classifier import read_weights
 from pcgraph.training.data import prepare_data
-from pcgraph.training.feed import TrainingFeed
-from pcgraph.training.metrics import Scores
-from pcgraph.training.resolving import resolve
-from pcgraph.training.settings import Settings
-from pcgraph.training.team import ALONE
+from pcgraph.training.defaults import resolve
+from pcgraph.training.distributed import SINGLE_PROCESS
+from pcgraph.training.loader import Loader
 from samples import tiny, write_h5, write_release, write_scans
 
 
@@ -65,9 +66,9 @@ def test_one_seed_gives_one_result_and_eval_repeats_it(tmp_path, release, model)
         for s, n in zip((0, 0, 1), "abc", strict=True)
     )
     assert same_weights(first, second) and not same_weights(first, other)
-    classifier = pcgraph.load(first.path)
-    scores = evaluation.evaluate(classifier, evaluation.load_test_set(classifier)).summary(
-        classifier.classes
+    predictor = pcgraph.load(first.path)
+    scores = evaluation.evaluate(predictor, evaluation.load_test_set(predictor)).summary(
+        predictor.classes
     )
     assert scores | {"chosen_on_test": False} == first.metrics["test"] and scores["clouds"] == 9
 
@@ -159,8 +160,8 @@ def test_fixed_and_resampled_points(release, sampling):
     settings = resolve(
         tiny(data=release, sampling=sampling, augment="none", batch_size=33, select="final")
     )
-    feed = TrainingFeed(prepare_data(settings, SILENT).fit, settings, torch.device("cpu"))
-    first, second = (next(iter(feed))[0].values.flatten().sort()[0] for _ in range(2))
+    loader = Loader(prepare_data(settings, SILENT).fit, settings, torch.device("cpu"))
+    first, second = (next(iter(loader))[0].values.flatten().sort()[0] for _ in range(2))
     assert len(first) == 33 * 32 * 3 and torch.equal(first, second) == (sampling == "fixed")
 
 
@@ -182,10 +183,10 @@ def test_a_step_never_reads_from_the_device(release, scans, sizes, model):
             sampling="resampled",
         )
     )
-    feed = TrainingFeed(prepare_data(settings, SILENT).fit, settings, torch.device("meta"))
-    trainer = loop.Trainer(build_model(settings, 3), feed, ALONE)
+    loader = Loader(prepare_data(settings, SILENT).fit, settings, torch.device("meta"))
+    trainer = loop.Trainer(build_model(settings, 3), loader, SINGLE_PROCESS)
     trainer.model.to("meta")
-    for points, y in feed:
+    for points, y in loader:
         loss, _ = trainer.objective(*points.inputs, y)
         loss.backward()
     assert all(parameter.grad.is_meta for parameter in trainer.model.parameters())
@@ -246,8 +247,8 @@ def test_varied_sampling_spans_sizes_and_evenness(tmp_path):
     write_release(tmp_path, train=3)
     settings = resolve(tiny(data=str(tmp_path), sampling="varied", points=64, select="final"))
     data = prepare_data(settings, SILENT).fit
-    feed = TrainingFeed(data, settings, torch.device("cpu"))
-    drawn = [feed._drawn(feed.points) for _ in range(200)]
+    loader = Loader(data, settings, torch.device("cpu"))
+    drawn = [loader._drawn(loader.points) for _ in range(200)]
 
     sizes = torch.stack([points.clouds.ptr.diff() for points in drawn])
     assert 32 <= sizes[:, 3].min() < 36 and 76 < sizes[:, 3].max() <= 80

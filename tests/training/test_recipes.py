@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pcgraph.config.recipes import RECIPES
+from pcgraph.config.settings import Settings, overridden
 from pcgraph.errors import InputError
 from pcgraph.models import DGCNN, MODELS
+from pcgraph.training.defaults import resolve
 from pcgraph.training.muon import Muon, orthogonalized
-from pcgraph.training.recipes import RECIPES
-from pcgraph.training.resolving import resolve
-from pcgraph.training.settings import Settings, overridden
 
 FAST = RECIPES["fast"].settings
 

@@ -11,9 +11,9 @@ import torch
 
 import pcgraph
 from pcgraph.errors import InputError
-from pcgraph.training import run_folder
-from pcgraph.training.classifier import read_weights
-from pcgraph.training.run_folder import Run
+from pcgraph.inference.predictor import read_weights
+from pcgraph.runs import folder as run_folder
+from pcgraph.runs.folder import Run
 from samples import as_options, tiny, write_release
 
 
@@ -64,7 +64,7 @@ def fill_disk_at(monkeypatch, write):
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_a_full_disk_at_every_write(tmp_path, scans, monkeypatch, optimizer):
     monkeypatch.setattr(
-        "pcgraph.training.plots.save_figure", lambda figure, path: None
+        "pcgraph.reporting.plots.save_figure", lambda figure, path: None
     )  # for speed
     settings = tiny(data=str(scans), refit=True, epochs=3, optimizer=optimizer)
     expected = pcgraph.train(settings, tmp_path / "unbroken")

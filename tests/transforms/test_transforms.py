@@ -9,7 +9,7 @@ from pcgraph.errors import InputError
 from pcgraph.nn import Clouds
 from pcgraph.transforms import KNNGraph, Preparation
 from pcgraph.transforms.augmentation import augment
-from pcgraph.transforms.batches import Points
+from pcgraph.transforms.batch import CloudBatch
 from pcgraph.transforms.corruption import CORRUPTIONS
 from plain import brute_knn_graph, edge_set
 from samples import scan
@@ -22,7 +22,7 @@ def two_triangles(scale=1.0, offset=0.0):
 
 
 def batch(sizes=(50, 20), channels=3, normals=False):
-    return Points(torch.randn(sum(sizes), channels), Clouds.from_sizes(sizes), normals)
+    return CloudBatch(torch.randn(sum(sizes), channels), Clouds.from_sizes(sizes), normals)
 
 
 def test_meshes_are_sampled_by_area_and_turned_y_up():
@@ -95,7 +95,7 @@ def test_each_augmentation_does_what_it_says():
 def test_normals_stay_normal():
     pos = torch.randn(30, 3)
     normals = torch.nn.functional.normalize(pos.cross(torch.randn(30, 3), dim=1))
-    points = Points(torch.cat([pos, normals], 1), Clouds.from_sizes([10, 20]), normals=True)
+    points = CloudBatch(torch.cat([pos, normals], 1), Clouds.from_sizes([10, 20]), normals=True)
     pos, normals = augment(points, ["rotate", "scale"], 0.02, 1.5, 0.2).values.split(3, dim=1)
     assert_close((pos * normals).sum(1), torch.zeros(30))
     assert_close(normals.norm(dim=1), torch.ones(30))
@@ -117,7 +117,7 @@ def test_corruptions_at_their_first_and_last_levels(name, sizes):
     points = batch((1024, 2), channels=4).normalized()
     for level, size in zip((1, 5), sizes, strict=True):
         corrupted = CORRUPTIONS[name](points, level)
-        assert corrupted.clouds.runs.sizes[0] == size and corrupted.clouds.smallest > 0
+        assert corrupted.clouds.segments.sizes[0] == size and corrupted.clouds.smallest > 0
         assert corrupted.values.isfinite().all() and not torch.equal(
             corrupted.values, points.values
         )

@@ -37,9 +37,9 @@ from pcgraph.ops.numba_backend.tasks import claim
 
 # Short enough that a block's moments can be summed in float32.
 _BLOCK_ROWS = 128
-_MOST_TASK_ROWS = 8 * _BLOCK_ROWS
+_MAX_TASK_ROWS = 8 * _BLOCK_ROWS
 # A longer strip would not stay in the second-level cache.
-_MOST_STRIP_ROWS = 4096
+_MAX_STRIP_ROWS = 4096
 
 
 @helper
@@ -81,7 +81,7 @@ def _strips(b: Tensor, count: int, rows: int) -> Callable[[], tuple]:
 def _task_rows(a: Tensor) -> int:
     """Whole blocks: as many as leave each thread a few tasks."""
     share = len(a) * -(-a.size(1) // lane_count(a)) // (2 * torch.get_num_threads())
-    return min(_MOST_TASK_ROWS, max(1, share // _BLOCK_ROWS) * _BLOCK_ROWS)
+    return min(_MAX_TASK_ROWS, max(1, share // _BLOCK_ROWS) * _BLOCK_ROWS)
 
 
 def edge_max(
@@ -95,7 +95,7 @@ def edge_max(
         _edge_max,
         len(source) * a.size(1),
         *arguments,
-        buffers=_strips(b, 1, min(len(b), _MOST_STRIP_ROWS)),
+        buffers=_strips(b, 1, min(len(b), _MAX_STRIP_ROWS)),
     )
     return peak, counts, partial
 
@@ -155,7 +155,7 @@ def edge_activate(
         _edge_activate,
         len(source) * a.size(1),
         *arguments,
-        buffers=_strips(b, 1, min(len(b), _MOST_STRIP_ROWS)),
+        buffers=_strips(b, 1, min(len(b), _MAX_STRIP_ROWS)),
     )
     return out
 
@@ -191,10 +191,10 @@ def _edge_activate(
 
 
 def _independent_parts(ptr: Tensor, source: Tensor, sources: int) -> tuple[Array, int]:
-    """Where runs of targets, and the sources that only they use, begin: `[parts + 1, 2]`. Also
-    the most sources in a part.
+    """Cut the graph into parts that share no points. Returns each part's first target and first
+    source, `[parts + 1, 2]`, and the largest number of sources in a part.
 
-    The clouds of a batch are such runs, so threads can add to their gradients without locks.
+    The clouds of a batch are such parts, so threads can add to their gradients without locks.
     """
     bounds = np.empty((len(ptr) // _BLOCK_ROWS + 2, 2), np.int64)
     found = np.zeros(1, np.int64)
@@ -269,7 +269,7 @@ def _edge_max_backward(
         _copy_strip(b, low, high, column, strip)
         for row in range(bounds[part, 0], bounds[part + 1, 0]):
             neighbors = source[ptr[row] : ptr[row + 1]]
-            prize, summed = load(grad[row], column), filled(b, 0)
+            grad_max, summed = load(grad[row], column), filled(b, 0)
             deviation = load(peak[row], column) - load(terms[0], column)
             best = _neighbor_max(strip, neighbors, low, 0)
             at_best = multiply_add(rate, deviation, load(terms[1], column))
@@ -277,7 +277,7 @@ def _edge_max_backward(
                 place = np.uint64(neighbors[edge] - low)
                 other = load_whole(strip[place], 0)
                 wins, share = other == best, multiply_add(rate, other - best, at_best)
-                share, prize = where(wins, share + prize, share), where(wins, 0, prize)
+                share, grad_max = where(wins, share + grad_max, share), where(wins, 0, grad_max)
                 summed = summed + share
                 store(sums[place], 0, load_whole(sums[place], 0) + share)
             store(grad_a[row], column, summed)

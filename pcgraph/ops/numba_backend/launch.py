@@ -31,7 +31,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 # Waking the other threads costs about as much as this many vector lanes of work.
-_WORK_A_THREAD = 100_000
+_WORK_PER_THREAD = 100_000
 CACHE_LINE = 64
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -48,7 +48,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
 def thread_count(work: float) -> int:
     """How many threads are worth waking for about `work` elementwise steps."""
-    return max(1, min(torch.get_num_threads(), int(work // _WORK_A_THREAD)))
+    return max(1, min(torch.get_num_threads(), int(work // _WORK_PER_THREAD)))
 
 
 def launch(

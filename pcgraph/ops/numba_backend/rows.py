@@ -1,4 +1,4 @@
-"""Scale, shift and leaky ReLU in one pass over rows, alone or pooled over runs of rows."""
+"""Scale, shift and leaky ReLU in one pass over rows, alone or pooled over segments of rows."""
 
 import numpy as np
 from torch import Tensor
@@ -79,7 +79,7 @@ def _activate_backward(
                 _add(sums[task, 1], column, grad_y)
 
 
-def _runs_a_task(z: Tensor, ptr: Tensor) -> int:
+def _segments_per_task(z: Tensor, ptr: Tensor) -> int:
     return max(1, _BLOCK_ROWS * (len(ptr) - 1) // max(len(z), 1))
 
 
@@ -87,7 +87,7 @@ def pool(
     z: Tensor, scale: Tensor, shift: Tensor, slope: float, ptr: Tensor
 ) -> tuple[Tensor, Tensor]:
     peak, summed = empty(z, len(ptr) - 1, z.size(1)), empty(z, len(ptr) - 1, z.size(1))
-    launch(_pool, z.numel(), z, scale, shift, slope, ptr, _runs_a_task(z, ptr), peak, summed)
+    launch(_pool, z.numel(), z, scale, shift, slope, ptr, _segments_per_task(z, ptr), peak, summed)
     return peak, summed
 
 
@@ -99,26 +99,26 @@ def _pool(
     shift: Array,
     slope: float,
     ptr: Array,
-    runs: int,
+    per_task: int,
     peak: Array,
     summed: Array,
 ) -> None:
-    for task in claim(counter, blocks(len(peak), runs)):
-        for run in range(task * runs, min((task + 1) * runs, len(peak))):
-            start, end = ptr[run], ptr[run + 1]
+    for task in claim(counter, blocks(len(peak), per_task)):
+        for segment in range(task * per_task, min((task + 1) * per_task, len(peak))):
+            start, end = ptr[segment], ptr[segment + 1]
             for column in range(0, z.shape[1], lanes(z)):
-                store(peak[run], column, filled(z, -np.inf if end > start else 0))
-                store(summed[run], column, filled(z, 0))
+                store(peak[segment], column, filled(z, -np.inf if end > start else 0))
+                store(summed[segment], column, filled(z, 0))
             for strip in range(start, end, _STRIP_ROWS):
                 for column in range(0, z.shape[1], lanes(z)):
                     factor, offset = load(scale, column), load(shift, column)
-                    best, total = load(peak[run], column), filled(z, 0)
+                    best, total = load(peak[segment], column), filled(z, 0)
                     for row in range(strip, min(strip + _STRIP_ROWS, end)):
                         y = multiply_add(load(z[row], column), factor, offset)
                         value = leak(y, y, slope)
                         best, total = maximum(best, value), total + value
-                    store(peak[run], column, best)
-                    _add(summed[run], column, total)
+                    store(peak[segment], column, best)
+                    _add(summed[segment], column, total)
 
 
 def pool_backward(
@@ -131,10 +131,10 @@ def pool_backward(
     ptr: Tensor,
     peak: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    runs = _runs_a_task(z, ptr)
-    grad_z, sums = empty(z, *z.shape), z.new_zeros(-(-len(peak) // runs), 2, z.size(1))
-    unspent = empty(z, *peak.shape).copy_(grad_peak)
-    arguments = unspent, grad_sum, z, scale, shift, slope, ptr, runs, peak, grad_z, sums
+    per_task = _segments_per_task(z, ptr)
+    grad_z, sums = empty(z, *z.shape), z.new_zeros(-(-len(peak) // per_task), 2, z.size(1))
+    grad_left = empty(z, *peak.shape).copy_(grad_peak)
+    arguments = grad_left, grad_sum, z, scale, shift, slope, ptr, per_task, peak, grad_z, sums
     launch(_pool_backward, z.numel(), *arguments)
     return grad_z, sums.sum(0)
 
@@ -142,29 +142,31 @@ def pool_backward(
 @kernel
 def _pool_backward(
     counter: Array,
-    unspent: Array,
+    grad_left: Array,
     grad_sum: Array,
     z: Array,
     scale: Array,
     shift: Array,
     slope: float,
     ptr: Array,
-    runs: int,
+    per_task: int,
     peak: Array,
     grad_z: Array,
     sums: Array,
 ) -> None:
-    """The first row that equals the peak takes its gradient, which is then spent."""
+    """The first row that equals the maximum takes all of its gradient, and later ties get none."""
     for task in claim(counter, len(sums)):
-        for run in range(task * runs, min((task + 1) * runs, len(peak))):
-            for row in range(ptr[run], ptr[run + 1]):
+        for segment in range(task * per_task, min((task + 1) * per_task, len(peak))):
+            for row in range(ptr[segment], ptr[segment + 1]):
                 for column in range(0, z.shape[1], lanes(z)):
                     value, factor = load(z[row], column), load(scale, column)
                     y = multiply_add(value, factor, load(shift, column))
-                    wins = leak(y, y, slope) == load(peak[run], column)
-                    prize = load(unspent[run], column)
-                    store(unspent[run], column, where(wins, 0, prize))
-                    grad_y = leak(y, load(grad_sum[run], column) + where(wins, prize, 0), slope)
+                    wins = leak(y, y, slope) == load(peak[segment], column)
+                    grad_max = load(grad_left[segment], column)
+                    store(grad_left[segment], column, where(wins, 0, grad_max))
+                    grad_y = leak(
+                        y, load(grad_sum[segment], column) + where(wins, grad_max, 0), slope
+                    )
                     store(grad_z[row], column, grad_y * factor)
                     _add(sums[task, 0], column, grad_y * value)
                     _add(sums[task, 1], column, grad_y)

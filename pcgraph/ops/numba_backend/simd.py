@@ -1,4 +1,4 @@
-"""A vector type for Numba: a run of floats that stays in registers.
+"""A vector type for Numba: several floats that stay in registers.
 
 LLVM's own vectoriser will not keep a tile of sums in registers across a gather, so the kernels
 say what they mean. The type is a plain LLVM vector, which LLVM lowers for whatever CPU it finds.

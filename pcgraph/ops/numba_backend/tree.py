@@ -31,7 +31,7 @@ from pcgraph.ops.numba_backend.selection import (
 from pcgraph.ops.numba_backend.simd import lanes, store
 from pcgraph.ops.numba_backend.tasks import claim
 
-_QUERIES_A_TASK = 256
+_QUERIES_PER_TASK = 256
 
 
 def search_tree(
@@ -166,8 +166,8 @@ def _query(
     width, channels, k = lanes(y), y.shape[1], table.shape[1]
     space, ceiling, by_radius = Workspace(*fields), np.finfo(y.dtype).max, limit < np.inf
 
-    for task in claim(counter, blocks(len(queries), _QUERIES_A_TASK)):
-        for row in queries[task * _QUERIES_A_TASK : (task + 1) * _QUERIES_A_TASK]:
+    for task in claim(counter, blocks(len(queries), _QUERIES_PER_TASK)):
+        for row in queries[task * _QUERIES_PER_TASK : (task + 1) * _QUERIES_PER_TASK]:
             query, bound = y[row], limit
             waiting[0], gaps[0], pending, seen, next_bound = 0, 0.0, 1, 0, blocks(2 * k, width)
             while pending:

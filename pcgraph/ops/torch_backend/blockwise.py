@@ -18,7 +18,9 @@ BLOCK_VALUES = {"cpu": 1 << 19, "gpu": 1 << 24}
 def _blocks(a: Tensor, b: Tensor, graph: Graph) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Each block's targets, sources and values."""
     size = max(1, BLOCK_VALUES["cpu" if a.is_cpu else "gpu"] // a.size(1))
-    for target, source in zip(graph.runs.index.split(size), graph.source.split(size), strict=True):
+    for target, source in zip(
+        graph.segments.index.split(size), graph.source.split(size), strict=True
+    ):
         yield target, source, a.index_select(0, target).add_(b.index_select(0, source))
 
 
@@ -73,4 +75,4 @@ def blockwise_min(a: Tensor, b: Tensor, graph: Graph, function: Function) -> Ten
             wins = (y == lowest.index_select(0, target)) | y.isnan()
             # The offset lets a later block's winner replace an earlier one.
             winner.scatter_reduce_(0, index, wins * (source[:, None] + number * len(b)), "amax")
-    return graph.runs.zero_where_empty(function(a + b.gather(0, winner % len(b))))
+    return graph.segments.zero_where_empty(function(a + b.gather(0, winner % len(b))))

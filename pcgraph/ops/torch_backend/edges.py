@@ -14,7 +14,7 @@ from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
 from pcgraph.ops.precision import widened
 from pcgraph.ops.torch_backend.blockwise import blockwise_sum
-from pcgraph.ops.torch_backend.rows import leaky, moments_of, run_max, run_sum
+from pcgraph.ops.torch_backend.rows import leaky, moments_of, segment_max, segment_sum
 
 _MPS_HAS_BAGS = torch.__version__ >= "2.10"
 
@@ -24,37 +24,39 @@ def _plain_form(a: Tensor) -> bool:
 
 
 def edge_values(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    others, width = b.index_select(0, graph.source), graph.runs.width
+    others, width = b.index_select(0, graph.source), graph.segments.width
     if width is None:
-        return a.index_select(0, graph.runs.index) + others
+        return a.index_select(0, graph.segments.index) + others
     return (a[:, None] + others.view(a.size(0), width, a.size(1))).flatten(0, 1)
 
 
 def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     if _plain_form(a):
-        return graph.runs.zero_where_empty(a + run_max(b.index_select(0, graph.source), graph.runs))
+        return graph.segments.zero_where_empty(
+            a + segment_max(b.index_select(0, graph.source), graph.segments)
+        )
     # Gathering the winners, unlike the bag's own gradient, can be differentiated twice.
-    starts, values = graph.runs.ptr[:-1], b.detach().contiguous()
+    starts, values = graph.segments.ptr[:-1], b.detach().contiguous()
     winner = torch.embedding_bag(values, graph.source, starts, mode=2)[3]
     # The bag's maximum passes over NaN, so a second, narrow bag carries it.
     lost = values.amax(1, keepdim=True).isnan().to(b.dtype)
     tainted = F.embedding_bag(graph.source, lost, starts, mode="sum") > 0
     own = a + torch.where(tainted, torch.nan, 0).to(a.dtype)
-    return graph.runs.zero_where_empty(own + b.gather(0, winner.clamp(min=0)))
+    return graph.segments.zero_where_empty(own + b.gather(0, winner.clamp(min=0)))
 
 
 def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
     if _plain_form(a):
-        return run_sum(leaky(edge_values(a, b, graph), slope), graph.runs)
+        return segment_sum(leaky(edge_values(a, b, graph), slope), graph.segments)
     if slope == 1:
-        return graph.runs.sizes[:, None] * a + _NeighborSum.apply(b, graph)
+        return graph.segments.sizes[:, None] * a + _NeighborSum.apply(b, graph)
     return blockwise_sum(a, b, graph, partial(leaky, slope=slope), ())
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph) -> Moments:
     if _plain_form(a):
         return moments_of(edge_values(a, b, graph))
-    edges, degree = graph.runs.rows, graph.runs.sizes[:, None]
+    edges, degree = graph.segments.rows, graph.segments.sizes[:, None]
     uses = degree.new_zeros(len(b)).index_add(0, graph.source, torch.ones_like(graph.source))[
         :, None
     ]
@@ -71,10 +73,12 @@ class _NeighborSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, graph: Graph) -> Tensor:
         ctx.graph = graph
-        return F.embedding_bag(graph.source, values.contiguous(), graph.runs.ptr[:-1], mode="sum")
+        return F.embedding_bag(
+            graph.source, values.contiguous(), graph.segments.ptr[:-1], mode="sum"
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        runs, source = ctx.graph.runs, ctx.graph.source
-        reversed_graph = Graph.from_edges(runs.index, source, runs.count, ctx.graph.sources)
+        segments, source = ctx.graph.segments, ctx.graph.source
+        reversed_graph = Graph.from_edges(segments.index, source, segments.count, ctx.graph.sources)
         return _NeighborSum.apply(grad, reversed_graph), None

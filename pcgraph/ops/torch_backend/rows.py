@@ -1,4 +1,4 @@
-"""Linear maps, activations and reductions over runs of rows."""
+"""Linear maps, activations and reductions over segments of rows."""
 
 import torch
 import torch.nn.functional as F
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pcgraph.ops.moments import Moments
 from pcgraph.ops.precision import widened
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 
 
 def moments_of(z: Tensor) -> Moments:
@@ -29,16 +29,16 @@ def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
     return leaky(torch.addcmul(shift, z, scale).to(z.dtype), slope)
 
 
-def run_max(values: Tensor, runs: Runs) -> Tensor:
-    if runs.width is not None:
-        return values.reshape(runs.count, runs.width, values.size(1)).amax(1)
-    lowest = values.new_full((runs.count, values.size(1)), -torch.inf)
-    index = runs.index[:, None].expand_as(values)
-    return runs.zero_where_empty(lowest.scatter_reduce(0, index, values, "amax"))
+def segment_max(values: Tensor, segments: Segments) -> Tensor:
+    if segments.width is not None:
+        return values.reshape(segments.count, segments.width, values.size(1)).amax(1)
+    lowest = values.new_full((segments.count, values.size(1)), -torch.inf)
+    index = segments.index[:, None].expand_as(values)
+    return segments.zero_where_empty(lowest.scatter_reduce(0, index, values, "amax"))
 
 
-def run_sum(values: Tensor, runs: Runs) -> Tensor:
+def segment_sum(values: Tensor, segments: Segments) -> Tensor:
     values = widened(values)
-    if runs.width is not None:
-        return values.reshape(runs.count, runs.width, values.size(1)).sum(1)
-    return values.new_zeros(runs.count, values.size(1)).index_add(0, runs.index, values)
+    if segments.width is not None:
+        return values.reshape(segments.count, segments.width, values.size(1)).sum(1)
+    return values.new_zeros(segments.count, values.size(1)).index_add(0, segments.index, values)

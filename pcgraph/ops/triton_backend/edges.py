@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pcgraph.ops.runs import Runs
+from pcgraph.ops.segments import Segments
 from pcgraph.ops.triton_backend.tiles import (
     CHANNELS,
     ROWS,
@@ -107,7 +107,7 @@ def edge_max_backward(
     arguments = grad, peak, b, ptr, source, terms, grad_a, base, winner
     launch(_max_to_targets, tile_grid(*peak.shape), *arguments, *peak.shape)
     back_ptr, edges = _reversed(source, len(b))
-    target = Runs(ptr, len(source)).index[edges]
+    target = Segments(ptr, len(source)).index[edges]
     arguments = grad, base, winner, b, back_ptr, target, edges - ptr[target], terms, grad_b
     launch(_max_to_sources, tile_grid(*b.shape), *arguments, *b.shape)
     return grad_a, grad_b
@@ -223,7 +223,7 @@ def edge_activate_backward(
     grad: Tensor, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
 ) -> tuple[Tensor, Tensor]:
     """An edge's value is symmetric in its two ends, so one kernel serves both."""
-    grad, target = grad.contiguous(), Runs(ptr, len(source)).index
+    grad, target = grad.contiguous(), Segments(ptr, len(source)).index
     grad_rows = target if summed else torch.arange(len(source), device=a.device)
     back_ptr, edges = _reversed(source, len(b))
     grad_a, grad_b = a.new_empty(a.shape), b.new_empty(b.shape)

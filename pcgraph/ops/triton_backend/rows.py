@@ -1,4 +1,4 @@
-"""Scale, shift and leaky ReLU in one pass over rows, alone or pooled over runs of rows."""
+"""Scale, shift and leaky ReLU in one pass over rows, alone or pooled over segments of rows."""
 
 import triton
 import triton.language as tl
@@ -102,8 +102,8 @@ def _pool(
     channels: tl.tensor,
     SLOPE: tl.constexpr,
 ) -> None:
-    run = tl.program_id(0).to(tl.int64)
-    start, end = tl.load(ptr + run), tl.load(ptr + run + 1)
+    segment = tl.program_id(0).to(tl.int64)
+    start, end = tl.load(ptr + segment), tl.load(ptr + segment + 1)
     factor, offset = load_row(scale, 0, channels), load_row(shift, 0, channels)
     total = tl.zeros([ROWS, CHANNELS], factor.dtype)
     best = total - float("inf")
@@ -116,8 +116,8 @@ def _pool(
         total += tl.where(live[:, None], value, 0)
     # A reduction's maximum passes over NaN, which the sum puts back.
     highest = tl.max(best, 0) + tl.sum(tl.where(best != best, best, 0), 0)
-    store_row(peak, run, channels, tl.where(end > start, highest, 0))
-    store_row(summed, run, channels, tl.sum(total, 0))
+    store_row(peak, segment, channels, tl.where(end > start, highest, 0))
+    store_row(summed, segment, channels, tl.sum(total, 0))
 
 
 def pool_backward(
@@ -151,11 +151,11 @@ def _pool_backward(
     SLOPE: tl.constexpr,
 ) -> None:
     """The first row that equals the peak takes its gradient, which is then spent."""
-    run = tl.program_id(0).to(tl.int64)
-    start, end = tl.load(ptr + run), tl.load(ptr + run + 1)
+    segment = tl.program_id(0).to(tl.int64)
+    start, end = tl.load(ptr + segment), tl.load(ptr + segment + 1)
     factor, offset = load_row(scale, 0, channels), load_row(shift, 0, channels)
-    highest, prize = load_row(peak, run, channels), load_row(grad_peak, run, channels)
-    spread, places = load_row(grad_sum, run, channels), tl.arange(0, ROWS)
+    highest, grad_max = load_row(peak, segment, channels), load_row(grad_peak, segment, channels)
+    spread, places = load_row(grad_sum, segment, channels), tl.arange(0, ROWS)
     grad_scale = tl.zeros([ROWS, CHANNELS], factor.dtype)
     grad_shift = tl.zeros([ROWS, CHANNELS], factor.dtype)
     for first in range(start, end, ROWS):
@@ -165,8 +165,8 @@ def _pool_backward(
         y = _affine(values, factor, offset)
         ties = live[:, None] & (leak(y, y, SLOPE) == highest)
         winner = tl.min(tl.where(ties, places[:, None], ROWS), 0)[None, :]
-        share = spread + tl.where(places[:, None] == winner, prize, 0)
-        prize = tl.where(winner < ROWS, 0, prize)
+        share = spread + tl.where(places[:, None] == winner, grad_max, 0)
+        grad_max = tl.where(winner < ROWS, 0, grad_max)
         grad_y = tl.where(live[:, None], leak(y, share, SLOPE), 0)
         store_tile(grad_z, rows, live, channels, grad_y * factor)
         grad_scale += grad_y * values

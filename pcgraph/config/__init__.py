@@ -1,0 +1,1 @@
+"""Settings, recipes and the registry. Nothing here loads torch."""

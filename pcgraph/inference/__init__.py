@@ -1,0 +1,1 @@
+"""What a trained run does: predict, score, compare, export and show."""

@@ -1,0 +1,123 @@
+"""Write a run as ONNX or as a `torch.export` program. Both load without pcgraph."""
+
+import io
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcgraph import files
+from pcgraph.errors import InputError
+from pcgraph.inference.predictor import Predictor
+from pcgraph.models import PointClassifier
+from pcgraph.nn import Clouds, SharedMLP
+from pcgraph.nn.fused_conv import FusedConv
+from pcgraph.transforms.preparation import FEATURES
+
+
+class _Dense(torch.nn.Module):
+    def __init__(self, model: PointClassifier) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pos: Tensor, features: Tensor | None = None) -> Tensor:
+        x = None if features is None else features.flatten(0, 1)
+        return self.model(
+            pos.flatten(0, 1), Clouds.uniform(pos.size(0), pos.size(1), pos.device), x
+        )
+
+
+def export_run(run: str | Path, out: str | Path) -> None:
+    """The suffix of `out` chooses the format: `.onnx` or `.pt2`."""
+    out = Path(out)
+    if out.suffix not in (".onnx", ".pt2") or not out.parent.is_dir():
+        raise InputError(f"Expected a .onnx or .pt2 file in a folder that exists, got {out}.")
+    if out.suffix == ".onnx" and not find_spec("onnxscript"):
+        raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
+    predictor = Predictor(run, "cpu", backend="torch")
+    layer: Any
+    for layer in predictor.model.modules():  # a user's model may not pass the back end on
+        if isinstance(layer, FusedConv | SharedMLP):
+            layer.backend = "torch"
+    thinning = math.prod(getattr(predictor.model, "strides", ()))
+    if thinning > 1 and torch.__version__ < "2.11":
+        raise InputError("A model with strides samples in a loop, whose export needs torch 2.11.")
+    width, free = predictor.preparation.width, torch.export.Dim.DYNAMIC
+    # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
+    points = 301 * thinning
+    example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
+    with _quietly():
+        shapes = [{0: free, 1: free}] * len(example)
+        program = torch.export.export(
+            _Dense(predictor.model).eval(), example, dynamic_shapes=shapes, strict=False
+        )
+        for node in program.graph.nodes:  # which would name this machine's folders
+            node.meta.pop("stack_trace", None)
+        content = (_as_onnx if out.suffix == ".onnx" else _as_program)(
+            program, _metadata(predictor)
+        )
+    files.write(out, content)
+
+
+def _metadata(predictor: Predictor) -> dict[str, str]:
+    preparation = predictor.preparation
+    preprocessing = {
+        "points": preparation.points,
+        "sampling": "meshes by area, then farthest points",
+        "up": "y",
+        "center": "mean",
+        "normalize": preparation.normalize,
+        "features": [name for name in FEATURES if name in preparation.features],
+    }
+    return {"classes": json.dumps(predictor.classes), "preprocessing": json.dumps(preprocessing)}
+
+
+def _as_program(program: torch.export.ExportedProgram, metadata: dict[str, str]) -> bytes:
+    buffer = io.BytesIO()
+    torch.export.save(
+        program, buffer, extra_files={f"{key}.json": text for key, text in metadata.items()}
+    )
+    return buffer.getvalue()
+
+
+def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) -> bytes:
+    converted = torch.onnx.export(
+        program, dynamo=True, output_names=["logits"], opset_version=18, verbose=False
+    )
+    assert converted is not None
+    model = converted.model_proto
+    names = {
+        size.dim_param: name
+        for size, name in zip(
+            model.graph.input[0].type.tensor_type.shape.dim, ("clouds", "points"), strict=False
+        )
+    }
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for size in value.type.tensor_type.shape.dim:
+            if size.dim_param in names:
+                size.dim_param = names[size.dim_param]
+    for node in model.graph.node:
+        node.ClearField("metadata_props")
+    for key, text in metadata.items():
+        model.metadata_props.add(key=key, value=text)
+    return model.SerializeToString()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn of their own internals, about which a user can do nothing."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

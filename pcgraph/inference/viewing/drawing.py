@@ -1,0 +1,58 @@
+"""Panels as a picture, or as a page on which they can be turned."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from pcgraph import files
+from pcgraph.inference.viewing.panels import Panel
+from pcgraph.reporting import pages
+from pcgraph.reporting.figures import save_figure
+
+# From the front right and a little above, in radians.
+_YAW, _PITCH = 0.7, 0.35
+
+
+def _radius(panel: Panel) -> float:
+    """A plain point's, as a share of the panel's width: sparse clouds get larger dots."""
+    return float(np.clip(0.25 / np.sqrt(len(panel.pos)), 0.002, 0.014))
+
+
+def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
+    columns = max(map(len, rows))
+    inches = 5.0 if columns == 1 else 2.6
+    figure = Figure(figsize=(inches * columns, (inches + 0.6) * len(rows)), layout="constrained")
+    for row, panels in enumerate(rows):
+        for column, panel in enumerate(panels):
+            x, y, z = panel.pos.T
+            right, toward = x * np.cos(_YAW) + z * np.sin(_YAW), z * np.cos(_YAW) - x * np.sin(_YAW)
+            up, depth = (
+                y * np.cos(_PITCH) - toward * np.sin(_PITCH),
+                toward * np.cos(_PITCH) + y * np.sin(_PITCH),
+            )
+            order = np.argsort(depth + 10 * (panel.sizes >= 3))
+            areas = (2 * 72 * inches * _radius(panel) * panel.sizes) ** 2
+            axes = figure.add_subplot(len(rows), columns, row * columns + column + 1)
+            axes.scatter(right[order], up[order], areas[order], panel.colors[order], linewidths=0)
+            axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), aspect="equal")
+            axes.set_title(f"{panel.title[:36]}\n{panel.caption[:36]}", size=10, parse_math=False)
+            axes.set_axis_off()
+    save_figure(figure, path)
+
+
+def draw_page(rows: list[list[Panel]], title: str, path: Path) -> None:
+    drawn = [
+        {
+            "pos": panel.pos.astype(float).round(4).tolist(),
+            "colors": [to_hex(color) for color in panel.colors],
+            "radii": (panel.sizes * _radius(panel)).round(4).tolist(),
+        }
+        for panels in rows
+        for panel in panels
+    ]
+    files.write(
+        path,
+        pages.render("clouds.html", title=title, rows=rows, drawn=drawn, yaw=_YAW, pitch=_PITCH),
+    )

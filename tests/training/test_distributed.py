@@ -1,0 +1,43 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import pcgraph
+from pcgraph.inference.predictor import read_weights
+from pcgraph.runs.folder import Run
+from samples import as_options, tiny
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *arguments]
+    return subprocess.run(
+        command, check=True, timeout=240, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+
+
+def test_two_processes_match_one(tmp_path, scans):
+    """With dropout, augmentation, unequal clouds and a batch that does not split evenly."""
+    options = {"data": str(scans), "batch_size": 7, "optimizer": "sgd", "lr": 0.01}
+    printed = torchrun(
+        "-m", "pcgraph_cli", "train", *as_options(**options), f"--out={tmp_path / 'two'}"
+    )
+    one, two = pcgraph.train(tiny(**options), tmp_path / "one"), Run(tmp_path / "two")
+    torch.testing.assert_close(read_weights(two), read_weights(one), rtol=1e-3, atol=1e-4)
+    assert two.metrics["test"]["confusion"] == one.metrics["test"]["confusion"]
+    assert printed.count("Test accuracy") == 1
+
+
+def test_converted_sync_batch_norm():
+    assert torchrun(str(Path(__file__).with_name("sync_batch_norm.py"))).count("agrees") == 2
