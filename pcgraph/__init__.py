@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pcgraph.version import __version__
+
 if TYPE_CHECKING:
+    from pcgraph.config.plugins import register_augmentation, register_loss, register_model
     from pcgraph.config.settings import Settings
     from pcgraph.inference.predictor import load
     from pcgraph.nn import accelerate
@@ -15,8 +18,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Settings",
     "Study",
+    "__version__",
     "accelerate",
     "load",
+    "register_augmentation",
+    "register_loss",
+    "register_model",
     "resume",
     "run_study",
     "train",
@@ -29,6 +36,9 @@ _HOMES = {
     "Study": "pcgraph.study.design",
     "accelerate": "pcgraph.nn",
     "load": "pcgraph.inference.predictor",
+    "register_augmentation": "pcgraph.config.plugins",
+    "register_loss": "pcgraph.config.plugins",
+    "register_model": "pcgraph.config.plugins",
     "resume": "pcgraph.training.fit",
     "run_study": "pcgraph.study.running",
     "train": "pcgraph.training.fit",

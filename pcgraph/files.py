@@ -26,4 +26,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
-        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        file.write(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )

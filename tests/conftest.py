@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import pcgraph
+from pcgraph.config import plugins, registry
+from pcgraph_cli.app import run
 from samples import tiny, write_scans
 
 HAS_CLUSTER, HAS_TRITON = (find_spec(name) is not None for name in ("torch_cluster", "triton"))
@@ -28,6 +30,29 @@ def seeded():
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
     os.environ["PCGRAPH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def registries():
+    """Forgets what a test registers."""
+    yield
+    plugins._loaded.clear()
+    for entries in registry.REGISTRIES.values():
+        for name in entries.keys() - entries.built_in:
+            del entries[name]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in `tmp_path`, and returns its output or, if it is to fail, its errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        found, printed = run(list(map(str, arguments))), capsys.readouterr()
+        assert found == status, printed.err
+        return printed.err if status else printed.out
+
+    return call
 
 
 def on_its_device(choice):

@@ -1,10 +1,21 @@
 """Small data and settings that the tests make for themselves."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
+import torch
+from torch_geometric.data import Data
 
+import pcgraph
 from pcgraph.config.settings import Settings
+from pcgraph.inference.held_out import OtherData, load_held_out
+from pcgraph.progress import Progress
+from pcgraph.runs.weights import read_weights
+from pcgraph.training.data import RunData
+from pcgraph.training.defaults import resolve
 
+PLUGIN = Path(__file__).with_name("plugin.py")
 TINY = {
     "widths": "8,8", "embedding": 16, "head": "16", "k": 4, "points": 32, "epochs": 2,
     "batch_size": 8, "optimizer": "adam", "lr": 0.01, "device": "cpu",
@@ -21,6 +32,63 @@ def tiny(**changes):
 
 def as_options(**changes):
     return [f"--{key.replace('_', '-')}={value}" for key, value in (TINY | changes).items()]
+
+
+def resolved(**values):
+    return resolve(Settings.of(values))[0]
+
+
+def splits_of(data, **values):
+    """As a run with these settings would have them."""
+    settings, source = resolve(Settings.of({"data": str(data), "select": "final"} | values))
+    return RunData.read(source, settings).split(settings)
+
+
+def all_points(dataset):
+    return dataset.read(range(len(dataset))).pos
+
+
+def held_out_of(run, **other):
+    return load_held_out(pcgraph.load(getattr(run, "path", run), "cpu"), OtherData(**other))
+
+
+def rescored(run, **other):
+    held_out = held_out_of(run, **other)
+    return held_out.summary(held_out.outcomes())
+
+
+def same_weights(first, second):
+    first, second = read_weights(first), read_weights(second)
+    return all(torch.equal(first[key], second[key]) for key in first)
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += f"{text}\n"
+
+
+class StopAfter(Progress):
+    """Presses Ctrl-C once this many epochs have been saved."""
+
+    def __init__(self, epochs):
+        self.left = epochs
+
+    def note(self, text):
+        self.left -= text.startswith("epoch")
+        if self.left == 0:
+            raise KeyboardInterrupt
+
+
+def pyg_clouds(count=10, seed=0):
+    """The scans as `Data`, with their classes' numbers."""
+    return [
+        Data(pos=torch.tensor(scan(name, seed + 100 * y + n, 40)).float(), y=torch.tensor([y]))
+        for y, name in enumerate(EXTENTS)
+        for n in range(count)
+    ]
 
 
 def scan(name, seed=0, points=80):

@@ -31,17 +31,18 @@ LOOPS = [pytest.mark.slow, pytest.mark.skipif(torch.__version__ < "2.11", reason
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     for path in write_scans(folder / "data", count=4).rglob("*.xyz"):
-        np.savetxt(path, np.loadtxt(path)[:, [0, 1, 2, 0]])
+        np.savetxt(path, np.loadtxt(path)[:, [0, 1, 2, 0]] * [1, 1, 1, 3] + [0, 0, 0, 1])
     return pcgraph.train(tiny(data=str(folder / "data"), **OPTIONS[request.param]), folder / "run")
 
 
 def examples(run):
-    model = pcgraph.load(run.path, "cpu").model
+    model, record = pcgraph.load(run.path, "cpu").model, run.record
     # The last has fewer points than k, which a program from torch 2.7 refuses.
-    fewest = math.prod(getattr(model, "strides", ())) + 2 if torch.__version__ >= "2.8" else 5
+    fewest = math.prod(model.strides) + 2 if torch.__version__ >= "2.8" else 5
     for size in [(1, 40), (3, 17), (2, fewest)]:
         inputs = [torch.randn(*size, 3), *[torch.randn(*size, 1)] * model.features]
         pos, *x = (part.flatten(0, 1) for part in inputs)
+        x = [(part - record.feature_mean[0]) / record.feature_std[0] for part in x]
         yield inputs, model(pos, Clouds.uniform(*size), *x).detach()
 
 

@@ -5,9 +5,9 @@ import zipfile
 import pytest
 
 import pcgraph
-from pcgraph.inference import test_sets as evaluation
 from pcgraph.runs.folder import SHIPPED, Run
 from pcgraph_cli.app import run
+from samples import rescored
 
 FOLDER = SHIPPED / "modelnet40"
 
@@ -52,11 +52,9 @@ def test_fine_tuning(scans):
 
 
 def test_its_score_is_repeated(real_data):
-    predictor = pcgraph.load("modelnet40", "cpu")
-    test = evaluation.load_test_set(predictor, str(real_data / "modelnet40_ply_hdf5_1024"))
-    assert len(test) == 2468
-    stored = predictor.run.metrics["test"]["accuracy"]
-    assert evaluation.evaluate(predictor, test).accuracy == pytest.approx(stored, abs=0.002)
+    test = rescored("modelnet40", data=str(real_data / "modelnet40_ply_hdf5_1024"))
+    stored = Run("modelnet40").metrics["test"]["accuracy"]
+    assert test["clouds"] == 2468 and test["accuracy"] == pytest.approx(stored, abs=0.002)
 
 
 def test_it_knows_raw_meshes(real_data, tmp_path, capsys):

@@ -9,19 +9,20 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 from torch_geometric.datasets import ModelNet
 from torch_geometric.transforms import SamplePoints
 
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset, find_source
+from pcgraph.datasets import find_source
 from pcgraph.datasets.sources.base import Request
 from pcgraph.datasets.sources.folders import FolderSource
 from pcgraph.errors import InputError
+from pcgraph.models.network import build_network
 from pcgraph.progress import SILENT
-from pcgraph.training.build import build_model
+from pcgraph.tasks import task_class
+from pcgraph.training.data import RunData
 from pcgraph.training.defaults import resolve
-from pcgraph.training.distributed import SINGLE_PROCESS
-from pcgraph.training.loader import Loader
 from pcgraph.training.loop import Trainer
 from pcgraph.transforms import Preparation
 from pcgraph_bench.case import OURS, Case, Setup, Suite
@@ -55,8 +56,8 @@ def _prepare_case(setup: Setup) -> Case:
 
     def ours(kept: Any = made) -> list[Tensor]:
         with TemporaryDirectory() as cache, patch.dict(os.environ, PCGRAPH_CACHE=cache):
-            splits = source.load(Request(Preparation(setup.points, "center"), up="y"))
-        return [part.cloud(n) for part in (splits.train, splits.test) for n in range(len(part))]
+            store = source.read(Request(Preparation(setup.points, "center"), up="y")).store
+            return list(map(torch.from_numpy, store.read(range(len(store.index)))))
 
     def theirs() -> list[Tensor]:
         with TemporaryDirectory() as root, patch("sys.stderr"):
@@ -70,9 +71,7 @@ def _prepare_case(setup: Setup) -> Case:
     def sizes(clouds: list[Tensor]) -> list[Tensor]:
         return [torch.stack([(c.amax(0) - c.amin(0)).norm().log() for c in clouds]).sort()[0]]
 
-    return Case(
-        {OURS: ours, "PyG's ModelNet": theirs}, {"clouds": len(source.entries)}, sizes, 0.05
-    )
+    return Case({OURS: ours, "PyG's ModelNet": theirs}, {"clouds": len(source.files)}, sizes, 0.05)
 
 
 def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
@@ -84,19 +83,20 @@ def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
         "batch_size": setup.clouds,
         "backend": setup.backend,
     }
-    settings = resolve(Settings.of(values | {"lr": 1e-3} | options))
-    sizes, y = torch.full((count,), setup.points), torch.arange(count) % 40
-    dataset = CloudDataset(
-        torch.randn(count * setup.points, 3), sizes, y, ["class"] * 40, [""] * count
-    )
-    loader = Loader(dataset, settings, setup.device)
-    trainer, batch = (
-        Trainer(build_model(settings, 40).to(setup.device), loader, SINGLE_PROCESS),
-        next(iter(loader)),
-    )
+    clouds = [Data(pos=torch.randn(setup.points, 3), y=number % 40) for number in range(count)]
+    settings, source = resolve(Settings.of(values | {"lr": 1e-3} | options), data=clouds)
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as cache,
+        patch.dict(os.environ, PCGRAPH_CACHE=cache),
+    ):
+        dataset = RunData.read(source, settings).clouds
+    network = build_network(settings, len(dataset.classes))
+    network.model.to(setup.device)
+    trainer = Trainer(network, task_class(settings)(settings, dataset.classes), dataset)
+    loader, batch = trainer.loader, next(iter(trainer.loader))
     calls = {
         OURS: partial(trainer.epoch, 1, 1, SILENT),
-        "its steps alone": lambda: [trainer.step(*batch) for _ in range(len(loader))],
+        "its steps alone": lambda: [trainer.step(batch) for _ in range(len(loader))],
     }
     return Case(calls, {"clouds": len(loader) * loader.batch_size}, digest=None)  # type: ignore[arg-type]
 

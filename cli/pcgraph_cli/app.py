@@ -1,14 +1,20 @@
 """The entry point. Commands import the library when they run, so that `--help` is quick."""
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
+from pcgraph import __version__
+from pcgraph.config.plugins import load_plugin
 from pcgraph.errors import InputError
 from pcgraph_cli import study
 from pcgraph_cli.bench import bench
+from pcgraph_cli.compare import compare
 from pcgraph_cli.evaluate import evaluate
 from pcgraph_cli.export import export
+from pcgraph_cli.options import GroupedHelp, with_settings
 from pcgraph_cli.predict import predict
 from pcgraph_cli.recipes import recipes
 from pcgraph_cli.show import show
@@ -18,26 +24,65 @@ from pcgraph_cli.train import train
 # Typer does not export the class of its usage errors, only this child of it.
 _UsageError = typer.BadParameter.__base__
 
-app = typer.Typer(
-    help="Classify 3D point clouds with DGCNN, PointNet, PointNet++ and RS-CNN.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(train)
-app.command()(recipes)
-app.command("eval")(evaluate)
-app.command()(predict)
-app.command()(show)
-app.command()(export)
-app.command()(bench)
-app.add_typer(study.app, name="study")
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pcgraph {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Classify 3D point clouds with DGCNN, PointNet, PointNet++ and RS-CNN.
+
+    Every command takes --plugin FILE, a Python file that registers your own models, losses and
+    augmentations.
+    """
+
+
+def build_app() -> typer.Typer:
+    """The commands, with an option for everything that is registered by now."""
+    app = typer.Typer(
+        callback=_top,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.command(cls=GroupedHelp)(with_settings(train))
+    app.command("eval")(evaluate)
+    for command in (predict, compare, show, export, recipes, bench):
+        app.command()(command)
+    studies = typer.Typer(help=study.HELP, rich_markup_mode=None)
+    studies.command(cls=GroupedHelp)(with_settings(study.run))
+    studies.command()(study.report)
+    app.add_typer(studies, name="study")
+    return app
+
+
+def _load_plugins(arguments: list[str]) -> list[str]:
+    """Load each `--plugin FILE` and return the other arguments, which may be a plugin's options."""
+    rest, remaining = [], iter(arguments)
+    for argument in remaining:
+        name, equals, path = argument.partition("=")
+        if name == "--plugin":
+            load_plugin(path if equals else next(remaining, ""))
+        else:
+            rest += [argument, *(remaining if argument == "--" else ())]
+    return rest
 
 
 def run(arguments: list[str]) -> int:
     """Run a command and return its exit status. A user's mistake is one line."""
     try:
-        return app(arguments or ["--help"], prog_name="pcgraph", standalone_mode=False) or 0
+        arguments = _load_plugins(arguments) or ["--help"]
+        return build_app()(arguments, prog_name="pcgraph", standalone_mode=False) or 0
     except (InputError, OSError) as error:
         warn(f"Error: {error}", "red")
         return 1
@@ -47,4 +92,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # redirected, Windows would give them its code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

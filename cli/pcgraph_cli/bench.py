@@ -96,7 +96,7 @@ def _show(result: "Result") -> None:
     say(". ".join([result.case, *ratios]), "bold")
     units = list(dict.fromkeys(unit for timing in result.timings for unit in timing.per_second))
     headings = ["", "median ms", "range", "peak MB", *(f"{unit}/s" for unit in units)]
-    show_table(headings, [_row(timing) for timing in result.timings if not timing.error])
+    show_table([headings, *(_row(timing) for timing in result.timings if not timing.error)])
 
 
 def _row(timing: "Timing") -> list[str]:

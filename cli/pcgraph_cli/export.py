@@ -5,15 +5,21 @@ from typing import Annotated
 
 import typer
 
-from pcgraph_cli.terminal import say
+from pcgraph.runs.folder import Run
+from pcgraph_cli.options import RunName
+from pcgraph_cli.progress import shown
+from pcgraph_cli.terminal import err, say
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")],
+    run: RunName,
     out: Annotated[Path, typer.Argument(help="A .onnx file, or a .pt2 torch.export program.")],
 ) -> None:
     """Write a model that loads without pcgraph."""
+    Run(run)
+
     from pcgraph.inference.export import export_run
 
-    export_run(run, out)
+    with shown(err) as progress:
+        export_run(run, out, progress)
     say(f"Wrote {out}")

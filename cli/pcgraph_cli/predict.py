@@ -8,17 +8,22 @@ from typing import Annotated, Any
 import typer
 
 from pcgraph import files
-from pcgraph.errors import InputError
+from pcgraph.errors import InputError, listing
 from pcgraph.reporting.tables import csv_text
-from pcgraph_cli.options import Device, Json, Up
+from pcgraph.reporting.text import printable
+from pcgraph.runs.folder import Run
+from pcgraph_cli.options import Columns, Device, Json, RunName, Up
 from pcgraph_cli.progress import shown
-from pcgraph_cli.terminal import err, printable, show_table, warn
+from pcgraph_cli.terminal import err, show_table, warn
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")],
-    inputs: Annotated[list[Path], typer.Argument(help="Files, and folders to search.")],
+    run: RunName,
+    inputs: Annotated[
+        list[Path], typer.Argument(help="Files, and folders and archives to search.")
+    ],
     top: Annotated[int, typer.Option(min=1, help="How many classes to list.")] = 3,
+    columns: Columns = None,
     up: Up = None,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
@@ -34,13 +39,17 @@ def predict(
         raise InputError(
             f"--embeddings: expected a new file in a folder that exists, got {embeddings}."
         )
+    Run(run)
+    if not any(path.exists() for path in inputs):  # at once, before torch is loaded
+        raise InputError(f"There is no {listing([str(path) for path in inputs])}.")
 
     import numpy as np
 
     from pcgraph.inference.predictor import Predictor
 
     with shown(err) as progress:
-        found, errors = Predictor(run, device).predict_files(inputs, up, progress)
+        predictor = Predictor(run, device, progress=progress)
+        found, errors = predictor.predict_files(inputs, up, progress, columns)
     ranked = {str(path): list(p.probabilities.items())[:top] for path, p in found.items()}
     if as_json:
         print(json.dumps([_as_object(*item) for item in ranked.items()], indent=1))
@@ -62,7 +71,7 @@ def predict(
             file: [f"{label} {share:.1%}" for label, share in best] for file, best in ranked.items()
         }
         table = [(file, first, ", ".join(rest)) for file, (first, *rest) in cells.items()]
-        show_table(["file", "class", "runners-up"], table, left=3)
+        show_table([("file", "class", "runners-up"), *table], left=3)
     if embeddings and found:
         with files.replacing(embeddings) as file:
             np.savez(

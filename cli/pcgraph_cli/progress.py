@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pcgraph.progress import SILENT, Progress
-from pcgraph_cli.terminal import printable
+from pcgraph.reporting.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -2,8 +2,8 @@
 
 import json
 
+from pcgraph.config.options import option_name
 from pcgraph.config.recipes import RECIPES
-from pcgraph.config.settings import option_name
 from pcgraph.study.design import label
 from pcgraph_cli.options import Json
 from pcgraph_cli.terminal import say

@@ -7,15 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
+from pcgraph.config.checks import check_names
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
+from pcgraph.runs.folder import Run
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.training.allocator import keep_freed_pages
 from pcgraph_cli import terminal
-from pcgraph_cli.options import given, takes_settings
+from pcgraph_cli.options import given
 from pcgraph_cli.progress import shown
 from pcgraph_cli.terminal import say, show_table
 
-app = typer.Typer(help="Find out which choices matter, over several seeds.", rich_markup_mode=None)
+HELP = "Find out which choices matter, over several seeds."
 
 
 class Cluster(StrEnum):
@@ -32,8 +35,6 @@ def _assignments(option: str, texts: list[str] | None) -> dict[str, str]:
     return found
 
 
-@app.command()
-@takes_settings
 def run(
     source: Annotated[
         str | None, typer.Argument(help=f"A TOML file, or one of {', '.join(BUILT_IN)}.")
@@ -46,7 +47,7 @@ def run(
         bool,
         typer.Option("--one-at-a-time", help="Change one factor from the base, not all together."),
     ] = False,
-    seeds: Annotated[int | None, typer.Option(min=1, help="Segments a cell (3).")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Runs per cell (3).")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The study's folder, new or to add to (studies/NAME).")
     ] = None,
@@ -58,7 +59,7 @@ def run(
         bool, typer.Option("--dry-run", help="Check every cell and estimate the time.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Segments at once, over the cores or GPUs (1).")
+        int | None, typer.Option(min=1, help="Runs at once, over the cores or GPUs (1).")
     ] = None,
     cluster: Annotated[
         Cluster | None, typer.Option(help="Submit the runs through submitit.")
@@ -69,7 +70,13 @@ def run(
     ] = None,
     **options: Any,
 ) -> None:
-    """Train each cell with each seed, then report. The options of `train` set the base."""
+    """Train each cell with each seed, then report.
+
+    \b
+      pcgraph study run --vary k=10,20 --vary act=relu,gelu --data my_scans
+
+    The options of `train` set the base.
+    """
     if quick and not source:
         raise InputError("--quick needs a built-in study, or a file with a [quick] table.")
     values = read_study(source, quick) if source else {}
@@ -84,45 +91,59 @@ def run(
     )
     name = Path(source).stem + "-quick" * quick if source else "-".join(study.vary)
     out = out or Path("studies") / (name or "study")
-    settings = {
-        key: int(v) if v.isdigit() else v
-        for key, v in _assignments("--cluster-option", cluster_option).items()
-    }
+    cluster_options = _assignments("--cluster-option", cluster_option)
+    _check_names(study)
 
-    from pcgraph.study.running import estimate, run_study
+    if dry_run:
+        _show_estimate(study, out, here=cluster != Cluster.slurm)
+        return
+
+    from pcgraph.study.running import run_study
 
     with shown(terminal.out) as progress:
-        if dry_run:
-            keep_freed_pages()
-            rows = estimate(study, out, progress)
-        else:
-            failures = run_study(study, out, jobs, cluster, settings, progress)
-    if dry_run:
-        rows.append(
-            ("in all, one at a time", sum(row[1] for row in rows), sum(row[2] for row in rows))
-        )
-        show_table(
-            ["cell", "runs to do", "time"],
-            [(c, n, timedelta(seconds=round(t))) for c, n, t in rows],
-        )
-        return
+        failures = run_study(study, out, jobs, cluster and cluster.value, cluster_options, progress)
     report(out)
     if failures:
         raise InputError(f"{len(failures)} runs failed. See the .error.txt files in {out}.")
 
 
-@app.command()
-def report(study: Annotated[Path, typer.Argument(help="A study's folder.")]) -> None:
+def _check_names(study: Study) -> None:
+    """Before torch is loaded, so that a slip of the finger fails at once."""
+    changes = [{name: level} for name, levels in study.vary.items() for level in levels]
+    for change in changes + study.rows or [{}]:
+        values = {key: value for key, value in (study.base | change).items() if key != "name"}
+        check_names(settings := Settings.of(values))
+        if settings.init is not None:
+            Run(settings.init)
+
+
+def _show_estimate(study: Study, out: Path, here: bool) -> None:
+    from pcgraph.study.estimate import estimate
+
+    keep_freed_pages()
+    with shown(terminal.out) as progress:
+        rows = estimate(study, out, progress, here)
+    rows.append(("in all, one at a time", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    timed = [(cell, runs, timedelta(seconds=round(seconds))) for cell, runs, seconds in rows]
+    show_table([("cell", "runs to do", "time"), *timed])
+
+
+def report(
+    study: Annotated[Path, typer.Argument(exists=True, help="A study's folder.")],
+) -> None:
     """Write the report on the runs that have finished."""
     from pcgraph.study import summaries
     from pcgraph.study.report import PAGE, write_report
 
     results = write_report(study)
-    for headings, *rows in (summaries.scores_table(results), summaries.effects_table(results)):
-        if rows:
-            say("")
-            show_table([str(heading) for heading in headings], rows)
     say("")
-    for line in summaries.summary(results)[:-1]:
+    for line in summaries.answer(results):
+        say(line, "bold")
+    for line in summaries.caveats(results):
         say(line)
+    for table in (summaries.scores_table(results), summaries.effects_table(results)):
+        if len(table) > 1:
+            say("")
+            show_table(table)
+    say("")
     say(f"Report: {study / PAGE}", "bold")

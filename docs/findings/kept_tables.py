@@ -14,7 +14,7 @@ from pcgraph.config.settings import Settings
 from pcgraph.reporting import tables
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.study.plan import Plan
-from pcgraph.study.results import FIGURES, CellResult, Results, read_results
+from pcgraph.study.results import CellResult, Results, figure_of, read_results
 from pcgraph.training.defaults import resolve
 from pcgraph.transforms.corruption import CORRUPTIONS
 
@@ -37,7 +37,7 @@ def keep_table(out: Path, folder: Path = HERE) -> None:
         protocol += [getattr(cell.settings, size) for size in _SIZES]
         for seed, run in cell.runs.items():
             levels = run.get("corruptions", {}).get("accuracy", {})
-            scores = [FIGURES[score](run) for score in _SCORES]
+            scores = [figure_of(run, score) for score in _SCORES]
             scores += [mean(levels[kind]) if levels else None for kind in CORRUPTIONS]
             rows.append([cell.name, seed, *protocol, *(s and round(s, 6) for s in scores)])
     files.write(folder / f"{name}.csv", tables.csv_text(rows))
@@ -51,7 +51,7 @@ def read_table(name: str, folder: Path = HERE) -> Results:
     study.seeds = sorted({int(row["seed"]) for row in rows})
     changes = study.cells()
     cells = {
-        cell: CellResult(cell, resolve(Settings.of(study.base | change)))
+        cell: CellResult(cell, resolve(Settings.of(study.base | change))[0])
         for cell, change in changes.items()
     }
     study.base["data"] = rows[0]["data"]  # only now, as the copy need not be on this machine
@@ -63,7 +63,6 @@ def read_table(name: str, folder: Path = HERE) -> Results:
 def _run(row: dict[str, str]) -> dict[str, Any]:
     scores = {key: float(row[key]) for key in (*_SCORES, *CORRUPTIONS) if row[key]}
     run: dict[str, Any] = {
-        "fingerprint": row["data"],
         "val": {"accuracy": scores.get("val_accuracy")},
         "test": {key: scores[f"test_{key}"] for key in ("accuracy", "mean_class_accuracy")},
     }

@@ -64,8 +64,8 @@ def protocol(results: Results) -> str:
     ).format(study.protocol, f"{seeds} seeds" if seeds > 1 else "one seed", **study.base)
 
 
-def claims_table(studies: dict[str, Results]) -> summaries.Table:
-    table: summaries.Table = [["conclusion", "verdict", "test", "validation", "protocol"]]
+def claims_table(studies: dict[str, Results]) -> tables.Table:
+    table: tables.Table = [["conclusion", "verdict", "test", "validation", "protocol"]]
     for claim, (name, comparison, judge) in CLAIMS.items():
         found = effects(studies[name])[comparison]
         figures = [in_points(found[split]) for split in ("test", "validation")]
@@ -73,8 +73,8 @@ def claims_table(studies: dict[str, Results]) -> summaries.Table:
     return table
 
 
-def effects_table(results: Results) -> summaries.Table:
-    table: summaries.Table = [["change", "validation", "test", "on the test set it"]]
+def effects_table(results: Results) -> tables.Table:
+    table: tables.Table = [["change", "validation", "test", "on the test set it"]]
     for name, found in effects(results).items():
         table.append([name, *map(in_points, found.values()), found["test"].verdict])
     return table
@@ -103,8 +103,8 @@ def leads_over_pointnet(chain: Results) -> dict[str, dict[str, Effect]]:
     }
 
 
-def robustness_table(chain: Results) -> summaries.Table:
-    table: summaries.Table = [["corruption", "PointNet %", *(f"lead of {n}" for n in DGCNNS)]]
+def robustness_table(chain: Results) -> tables.Table:
+    table: tables.Table = [["corruption", "PointNet %", *(f"lead of {n}" for n in DGCNNS)]]
     pointnet = corrupted(chain.cells[POINTNET])
     for kind, leads in leads_over_pointnet(chain).items():
         score, _ = mean_and_spread(pointnet[kind])
@@ -112,10 +112,10 @@ def robustness_table(chain: Results) -> summaries.Table:
     return table
 
 
-def robustness_verdicts(chain: Results) -> summaries.Table:
+def robustness_verdicts(chain: Results) -> tables.Table:
     headings = {"helps": "ahead of PointNet", "hurts": "behind it"}
     leads = leads_over_pointnet(chain)
-    table: summaries.Table = [["model", *headings.values()]]
+    table: tables.Table = [["model", *headings.values()]]
     for name in DGCNNS:
         kinds = [[k for k in leads if leads[k][name].verdict == verdict] for verdict in headings]
         table.append([name, *map(", ".join, kinds)])
@@ -146,7 +146,7 @@ def main() -> None:
     studies = {name: read_table(name) for name in BUILT_IN}
     plotted = {name: effects(studies[name]) for name in ("depth-activation", CHAIN)}
     for name, found in (plotted | {"robustness": leads_over_pointnet(studies[CHAIN])}).items():
-        save_figure(charts.effects_chart(found), HERE / f"{name}.png")
+        save_figure(charts.effects_chart(found, "accuracy"), HERE / f"{name}.png")
     files.write(PAGE, page_text(studies))
 
 

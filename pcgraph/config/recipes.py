@@ -1,6 +1,8 @@
-"""Named sets of settings. This module does not load torch."""
+"""Named sets of settings."""
 
 from typing import Any, NamedTuple
+
+from pcgraph.errors import InputError, did_you_mean
 
 
 class Recipe(NamedTuple):
@@ -73,3 +75,9 @@ RECIPES = {
         },
     ),
 }
+
+
+def recipe_named(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"--recipe: there is no {name!r}. {did_you_mean(name, RECIPES)}")
+    return RECIPES[name]

@@ -1,18 +1,19 @@
 """Unpack a zip or tar archive into the cache, once."""
 
+import errno
 import lzma
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from filelock import FileLock
 
-from pcgraph.datasets.cache import cache_folder, digest, stamp
+from pcgraph.datasets.cache import cache_folder, cannot_write, digest, file_stamp
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 
@@ -22,55 +23,67 @@ MAX_MEMBERS = 2_000_000
 # Real meshes and scans shrink by a factor of ten or so.
 MAX_RATIO = 500
 
+_DAMAGE = zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError
+_CANNOT_WRITE = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR
+
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size and how to open it
 
 
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
 def unpack(archive: Path, progress: Progress) -> Path:
-    """The folder of the archive's content, which appears whole or not at all."""
+    """The folder of the archive's content, in the cache. It appears whole or not at all."""
     home = cache_folder("archives") / digest(str(archive.resolve()))
-    folder = home / stamp([archive.resolve()])
-    with FileLock(f"{home}.lock"):
-        if not folder.exists():
-            shutil.rmtree(home, ignore_errors=True)  # an earlier version, or an interrupted try
-            partial_folder = home / "partial"
-            partial_folder.mkdir(parents=True)
-            try:
-                _extract(archive, partial_folder, progress)
-                partial_folder.rename(folder)
-            except InputError as error:
-                raise InputError(f"{archive}: {error}") from None
-            except (
-                zipfile.BadZipFile,
-                tarfile.TarError,
-                zlib.error,
-                lzma.LZMAError,
-                EOFError,
-                RuntimeError,
-            ) as error:
-                raise InputError(f"{archive} is damaged or cut off: {error}") from error
-            finally:
-                shutil.rmtree(partial_folder, ignore_errors=True)
+    folder = home / digest(file_stamp(archive))
+    if folder.exists():
+        return folder
+    with archive.open("rb") as raw:
+        try:
+            home.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{home}.lock"):
+                if not folder.exists():
+                    _replace_content(raw, archive, folder, progress)
+        except InputError as error:
+            raise InputError(f"{archive}: {error}") from None
+        except (*_DAMAGE, OSError) as error:
+            if getattr(error, "errno", None) in _CANNOT_WRITE:
+                raise cannot_write(home.parent, error) from error  # type: ignore[arg-type]
+            raise InputError(f"{archive} is damaged or cut off: {error}") from error
     return folder
 
 
-def _extract(archive: Path, folder: Path, progress: Progress) -> None:
+def _replace_content(raw: IO[bytes], archive: Path, folder: Path, progress: Progress) -> None:
+    shutil.rmtree(folder.parent, ignore_errors=True)  # an earlier version, or an interrupted try
+    unfinished = folder.with_name("partial")
+    unfinished.mkdir(parents=True)
+    try:
+        _extract(raw, archive, unfinished, progress)
+        unfinished.rename(folder)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _extract(raw: IO[bytes], archive: Path, folder: Path, progress: Progress) -> None:
     size, task = archive.stat().st_size, f"Unpacking {archive.name}"
-    room = min(MAX_UNPACKED_BYTES, max(MAX_RATIO * size, 1 << 26), shutil.disk_usage(folder).free)
-    with archive.open("rb") as raw:
-        if archive.suffix.lower() == ".zip":
-            zipped = zipfile.ZipFile(raw)
-            listed = [(m.filename, m.file_size, partial(zipped.open, m)) for m in zipped.infolist()]
-            members: Iterator[Member] = iter(
-                list(_checked(iter(listed), room))
-            )  # all, before any is written
-        else:
-            members = _checked(_tar_members(tarfile.open(fileobj=raw)), room)  # noqa: SIM115
-        for name, _, open_member in members:
-            if not name.endswith("/") and (source := open_member()):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with source, (folder / name).open("wb") as target:
-                    shutil.copyfileobj(source, target)
-            progress.advance(task, min(raw.tell(), size - 1), size)
+    limit, free = (
+        min(MAX_UNPACKED_BYTES, max(MAX_RATIO * size, 1 << 26)),
+        shutil.disk_usage(folder).free,
+    )
+    members: Iterable[Member]
+    if archive.suffix.lower() == ".zip":
+        zipped = zipfile.ZipFile(raw)
+        listed = [(m.filename, m.file_size, partial(zipped.open, m)) for m in zipped.infolist()]
+        members = list(_checked(listed, limit, free))  # all, before any is written
+    else:
+        members = _checked(_tar_members(tarfile.open(fileobj=raw)), limit, free)  # noqa: SIM115
+    for name, _, open_member in members:
+        if not name.endswith("/") and (source := open_member()):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with source, (folder / name).open("wb") as target:
+                shutil.copyfileobj(source, target)
+        progress.advance(task, min(raw.tell(), size - 1), size)
     progress.advance(task, size, size)
 
 
@@ -82,15 +95,17 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
             yield member.name, member.size, partial(archive.extractfile, member)
 
 
-def _checked(members: Iterator[Member], room: int) -> Iterator[Member]:
+def _checked(members: Iterable[Member], limit: int, free: int) -> Iterator[Member]:
     total = 0
     for count, (name, size, open_member) in enumerate(members, 1):
         path = PureWindowsPath(name)  # which knows both kinds of slash
         if path.anchor or ".." in path.parts:
             raise InputError(f"Its member {name!r} leaves its folder.")
         total += size
-        if total > room or count > MAX_MEMBERS:
+        if total > limit or count > MAX_MEMBERS:
             raise InputError(
-                f"It unpacks to more than the limit of {room:,} bytes or {MAX_MEMBERS:,} files."
+                f"It unpacks to more than the limit of {limit:,} bytes or {MAX_MEMBERS:,} files."
             )
+        if total > free:
+            raise OSError(errno.ENOSPC, "the archive needs more space than is free")
         yield name.replace("\\", "/"), size, open_member

@@ -1,132 +1,160 @@
-"""Labelled clouds held in one tensor."""
+"""Labelled clouds of a store, as a PyG dataset and as batches."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
-from pcgraph.nn import Clouds
-from pcgraph.transforms import Preparation
-from pcgraph.transforms.batch import CloudBatch
+from pcgraph.datasets.store import Store
+from pcgraph.transforms import CloudBatch, Field, Preparation
+
+TRAIN, VAL, TEST = range(3)
+SPLITS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+# Fixed, not the run's batch size, so that `eval` repeats a run's figures to the last digit.
+POINTS_PER_BATCH = 1 << 15
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What a source knows of its clouds. Each sequence has an item for each cloud of `store`.
+
+    Attributes:
+        store: The prepared clouds.
+        names: Where each came from.
+        labels: Each one's place in `classes`, or -1 for a cloud that is left out.
+        classes: The class names.
+        axes: The up axis that each file suffix was read with. `""` stands for arrays.
+        splits: `TRAIN`, `VAL` or `TEST`, if the data has a split of its own.
+        groups: Equal numbers for clouds that our own splits must keep together.
+    """
+
+    store: Store
+    names: Sequence[str]
+    labels: np.ndarray
+    classes: list[str]
+    axes: dict[str, str]
+    splits: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def with_classes(self, classes: Sequence[str]) -> Catalog:
+        """With classes matched by name. Clouds of other classes are left out."""
+        places = {name: place for place, name in enumerate(classes)}
+        renumbered = np.array([*(places.get(name, -1) for name in self.classes), -1])
+        return replace(self, labels=renumbered[self.labels], classes=list(classes))
 
 
 class CloudDataset(Dataset):
     """A PyG dataset of `Data(pos, y)`, with `x` where there are features.
 
-    Attributes:
-        values: `[points, 3 + features]`, one cloud after another.
-        sizes: Each cloud's number of points.
-        y: Each cloud's class.
-        classes: The class names.
-        names: Where each cloud came from.
+    Slicing and shuffling give another `CloudDataset`, and copy no points.
+
+    Args:
+        catalog: The clouds and their labels.
+        preparation: How a model sees them. A stored cloud may have more points, to draw from.
+        numbers: Which of the catalog's clouds, in order. By default, all that have a label.
+        transform: PyG's.
     """
 
     def __init__(
         self,
-        values: Tensor,
-        sizes: Tensor,
-        y: Tensor,
-        classes: Sequence[str],
-        names: Sequence[str],
+        catalog: Catalog,
+        preparation: Preparation,
+        numbers: np.ndarray | None = None,
         transform: Callable | None = None,
     ) -> None:
         super().__init__(transform=transform)
-        self.values, self.sizes, self.y = values, sizes, y
-        self.classes, self.names = list(classes), list(names)
-        self._starts = (sizes.cumsum(0) - sizes).tolist()
+        self.catalog, self.preparation = catalog, preparation
+        self.numbers = np.flatnonzero(catalog.labels >= 0) if numbers is None else numbers
 
-    @staticmethod
-    def of(
-        clouds: Sequence[np.ndarray], y: Sequence[int], classes: Sequence[str], names: Sequence[str]
-    ) -> CloudDataset:
-        values = torch.from_numpy(np.concatenate(clouds)) if len(clouds) else torch.empty(0, 3)
-        sizes = torch.tensor([len(cloud) for cloud in clouds], dtype=torch.int64)
-        return CloudDataset(values, sizes, torch.tensor(y, dtype=torch.int64), classes, names)
+    @property
+    def classes(self) -> list[str]:
+        return self.catalog.classes
 
     @property
     def num_classes(self) -> int:
         return len(self.classes)
 
-    def len(self) -> int:
-        return len(self.sizes)
+    @property
+    def y(self) -> Tensor:
+        """`[clouds]`, each cloud's place in `classes`."""
+        return torch.from_numpy(self.catalog.labels[self.numbers])
 
-    def cloud(self, index: int) -> Tensor:
-        return self.values[self._starts[index] : self._starts[index] + int(self.sizes[index])]
+    @property
+    def names(self) -> list[str]:
+        """Where each cloud came from."""
+        return [self.catalog.names[number] for number in self.numbers.tolist()]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """`[clouds]`, each cloud's number of stored points."""
+        return self.catalog.store.index["size"][self.numbers]
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """`[clouds]`, equal for clouds that are identical once prepared."""
+        return self.catalog.store.index["hash"][self.numbers]
+
+    @property
+    def origins(self) -> np.ndarray:
+        """`[clouds]`, equal for identical sources, however they were prepared."""
+        return self.catalog.store.index["origin"][self.numbers]
+
+    @property
+    def width(self) -> int:
+        """The number of feature columns."""
+        return int(self.catalog.store.index["width"][self.numbers[0]]) - 3
+
+    def len(self) -> int:
+        return len(self.numbers)
 
     def get(self, index: int) -> Data:
-        values = self.cloud(index).clone()
-        x = values[:, 3:] if values.size(1) > 3 else None
-        return Data(pos=values[:, :3].contiguous(), x=x, y=self.y[index : index + 1])
+        batch = self.view([index])
+        return Data(pos=batch.pos, x=batch.features, y=batch["y"])
 
-    def points(self, preparation: Preparation) -> CloudBatch:
-        return CloudBatch(
-            self.values, Clouds.from_sizes(self.sizes), "normals" in preparation.features
-        )
+    def index_select(self, idx: Any) -> CloudDataset:
+        return self.subset(np.array(super().index_select(idx).indices(), np.int64))
 
-    def view(self, preparation: Preparation) -> CloudBatch:
-        """The fixed points of each cloud, normalised, as a model is scored on them."""
-        return (
-            self.points(preparation)
-            .first(preparation.points)
-            .normalized(preparation.normalize == "sphere")
-        )
+    def subset(self, chosen: np.ndarray) -> CloudDataset:
+        """The clouds that a `[clouds]` mask, or an array of places, chooses."""
+        subset = copy.copy(self)
+        subset.numbers = self.numbers[chosen]
+        return subset
 
-    @cached_property
-    def hashes(self) -> list[str]:
-        """Equal for identical clouds."""
-        clouds = np.split(self.values.numpy(), self._starts[1:]) if self._starts else []
-        return [hashlib.sha256(cloud.tobytes()).hexdigest()[:16] for cloud in clouds]
-
-    def without(self, hashes: Collection[str]) -> CloudDataset:
-        return (
-            self.subset(torch.tensor([key not in hashes for key in self.hashes], dtype=torch.bool))
-            if hashes
-            else self
-        )
-
-    def subset(self, kept: Tensor) -> CloudDataset:
-        """The clouds of a mask, in their order."""
-        if kept.all():
-            return self
-        names = [name for name, wanted in zip(self.names, kept.tolist(), strict=True) if wanted]
-        values = torch.from_numpy(
-            self.values.numpy().compress(kept.numpy().repeat(self.sizes), axis=0)
-        )
-        return CloudDataset(values, self.sizes[kept], self.y[kept], self.classes, names)
-
-    def relabelled(self, classes: Sequence[str]) -> CloudDataset:
+    def with_classes(self, classes: Sequence[str]) -> CloudDataset:
         """With classes matched by name. Clouds of other classes are left out."""
-        numbers = torch.tensor([classes.index(c) if c in classes else -1 for c in self.classes])
-        kept = self.subset(numbers[self.y] >= 0)
-        return CloudDataset(kept.values, kept.sizes, numbers[kept.y], classes, kept.names)
+        catalog = self.catalog.with_classes(classes)
+        numbers = self.numbers[catalog.labels[self.numbers] >= 0]
+        return CloudDataset(catalog, self.preparation, numbers, self.transform)
 
+    def without(self, hashes: np.ndarray) -> CloudDataset:
+        """Without the clouds whose hash or origin is among `hashes`."""
+        return self.subset(~(np.isin(self.hashes, hashes) | np.isin(self.origins, hashes)))
 
-def share_of(count: int, share: float) -> int:
-    """At least one, but never all."""
-    return min(max(1, round(share * count)), count - 1)
+    def read(self, chosen: Any, limit: int | None = None) -> CloudBatch:
+        """The first `limit` stored points of the clouds at the places `chosen`, with their `y`."""
+        numbers = self.numbers[np.asarray(chosen)]
+        batch = self.preparation.pack(self.catalog.store.read(numbers, limit))
+        y = Field(torch.from_numpy(self.catalog.labels[numbers]), per="cloud")
+        return replace(batch, fields=batch.fields | {"y": y})
 
+    def view(self, chosen: Any) -> CloudBatch:
+        """The clouds at the places `chosen` as a model is scored on them, normalised."""
+        return self.preparation.normalized(self.read(chosen, self.preparation.points))
 
-def stratified_mask(y: Tensor, share: float, seed: int) -> Tensor:
-    """A random `share` of each class."""
-    mask, generator = torch.zeros_like(y, dtype=torch.bool), torch.Generator().manual_seed(seed)
-    for label in y.unique() if share else ():
-        members = (y == label).nonzero()[:, 0]
-        count = share_of(len(members), share)
-        mask[members[torch.randperm(len(members), generator=generator)[:count]]] = True
-    return mask
-
-
-def identical_shapes(first: CloudDataset, second: CloudDataset) -> list[tuple[str, str]]:
-    """The names of each cloud of `second` that is also in `first`, and of its twin there."""
-    names = dict(zip(first.hashes, first.names, strict=True))
-    return [
-        (name, names[key])
-        for name, key in zip(second.names, second.hashes, strict=True)
-        if key in names
-    ]
+    def chunks(self, points: int = POINTS_PER_BATCH) -> Iterator[Tensor]:
+        """The places of consecutive clouds whose `view` has up to about this many `points`."""
+        largest = min(int(self.sizes.max(initial=1)), self.preparation.points)
+        step = max(1, points // largest)
+        return (torch.arange(n, min(n + step, len(self))) for n in range(0, len(self), step))

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pcgraph import files
-from pcgraph.datasets.cache import cache_folder
+from pcgraph.datasets.cache import cache_folder, cannot_write
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 
@@ -21,8 +21,16 @@ class Download:
     checksum: str
 
     def fetch(self, progress: Progress) -> Path:
+        """The archive in the cache, downloaded and checked first if it is not there."""
         path = cache_folder("downloads") / self.url.rsplit("/", 1)[-1]
-        with FileLock(f"{path}.lock"):
+        if path.exists():
+            return path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held = FileLock(f"{path}.lock").acquire()
+        except OSError as error:
+            raise cannot_write(path.parent, error) from error
+        with held:
             if not path.exists():
                 for leftover in path.parent.glob(f".{path.name}.*"):
                     leftover.unlink()
@@ -30,8 +38,8 @@ class Download:
                     self._save(path, progress)
                 except (OSError, http.client.HTTPException) as error:
                     raise InputError(
-                        f"Could not download {self.url}: {error}. Fetch it another way and pass "
-                        f"--data path/to/{path.name}"
+                        f"Could not download {self.url} to {path.parent}: {error}. Fetch it "
+                        f"another way and pass --data path/to/{path.name}"
                     ) from error
         return path
 

@@ -1,60 +1,92 @@
 """From what the user passed as `--data` to a source."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from pcgraph.config.data_names import NAMED_DATA
-from pcgraph.datasets.archives import ARCHIVE_SUFFIXES, unpack
+from pcgraph.config.data_names import FROM_PYTHON, is_path, require_data
+from pcgraph.datasets.archives import is_archive, unpack
+from pcgraph.datasets.dataset import Catalog
 from pcgraph.datasets.download import DOWNLOADS
-from pcgraph.datasets.sources.base import Request, Source, Splits
-from pcgraph.datasets.sources.folders import find_folders, find_resampled
-from pcgraph.datasets.sources.hdf5 import find_hdf5
-from pcgraph.datasets.sources.kitti import find_kitti
+from pcgraph.datasets.sources import folders, hdf5, kitti
+from pcgraph.datasets.sources.base import Request, Source
+from pcgraph.datasets.sources.files import FileSource
+from pcgraph.datasets.sources.labels_table import LabelsTableSource
+from pcgraph.datasets.sources.pyg import SavedSource
 from pcgraph.datasets.sources.shapes import ShapesSource
 from pcgraph.errors import InputError
 from pcgraph.io.formats import is_hidden
 from pcgraph.progress import SILENT, Progress
 
 
+def _find_wrapped(path: Path) -> Source | None:
+    """An archive usually holds one folder that holds everything."""
+    entries = [e for e in path.iterdir() if not is_hidden(e.name)] if path.is_dir() else []
+    inner = [entry for entry in entries if entry.is_dir()]
+    if len(inner) != 1 or inner[0].is_symlink():
+        return None
+    source = _recognise(inner[0])
+    beside = any(entry.suffix.lower() in hdf5.SUFFIXES for entry in entries)
+    # Unless the one folder holds several classes, it is only an annex to the HDF5 files.
+    if beside and not (isinstance(source, FileSource) and source.label_count > 1):
+        return hdf5.find_hdf5(path)
+    return source
+
+
+# Each returns a source if the path has its layout. The first that does so wins.
+LAYOUTS: list[Callable[[Path], Source | None]] = [
+    hdf5.find_scan_objects,
+    hdf5.find_modelnet_release,
+    kitti.find_kitti,
+    folders.find_resampled,
+    _find_wrapped,
+    folders.find_folders,
+    hdf5.find_hdf5,
+]
+
+
+def _recognise(path: Path) -> Source | None:
+    return next(filter(None, (find(path) for find in LAYOUTS)), None)
+
+
 class _Downloaded(Source):
-    """Fetched only when it is loaded, after the settings have been checked."""
+    """Fetched only when it is read, after the settings have been checked."""
 
     def __init__(self, name: str) -> None:
         self.name, self.title = name, f"{name}, from {DOWNLOADS[name].url}"
 
-    def load(self, request: Request) -> Splits:
-        return find_source(DOWNLOADS[self.name].fetch(request.progress), request.progress).load(
-            request
-        )
+    def read(self, request: Request) -> Catalog:
+        archive = DOWNLOADS[self.name].fetch(request.progress)
+        return find_source(archive, progress=request.progress).read(request)
 
 
-def find_source(data: str | Path, progress: Progress = SILENT) -> Source:
-    """`data` is a name, a folder, an archive or one of ScanObjectNN's training files."""
-    if isinstance(data, str) and data in NAMED_DATA:
+def find_source(
+    data: str | Path, labels: str | Path | None = None, progress: Progress = SILENT
+) -> Source:
+    """Recognise data, without preparing it.
+
+    Args:
+        data: A name, a folder, an archive or an HDF5 file.
+        labels: A table that labels the files of a folder or an archive.
+        progress: Hears of an archive's unpacking.
+    """
+    if isinstance(data, str) and not is_path(data):
+        if labels is not None:
+            raise InputError(f"--labels is for a folder or an archive, not for {data}.")
+        if data.startswith(FROM_PYTHON):
+            return SavedSource(data)
         return ShapesSource() if data == "shapes" else _Downloaded(data)
-    path = given = Path(data).expanduser()
-    if not path.exists():
-        raise InputError(
-            f"There is no {path}. Expected a folder, an archive, or {', '.join(NAMED_DATA)}."
-        )
-    if path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES):
-        path = unpack(path, progress)
-    source = _recognise(path)
+
+    require_data(str(data))
+    given = Path(data).expanduser()
+    path = unpack(given, progress) if is_archive(given) else given
+    if labels is not None and not path.is_dir():
+        raise InputError(f"--labels is for a folder or an archive, not for {data}.")
+    source = _recognise(path) if labels is None else LabelsTableSource(path, Path(labels))
     if source is None:
         raise InputError(
             f"Found no labelled clouds in {given}. Expected a folder of files for each class, "
-            "or the layout of ModelNet, ScanObjectNN or KITTI."
+            "HDF5 files of 'data' and 'label', or the layout of ModelNet, ScanObjectNN or KITTI. "
+            "For a table of labels, pass --labels FILE."
         )
-    if given.is_file() and path.is_dir():
-        source.title = source.title.replace(str(path), str(given))
+    source.title = source.title.replace(str(path), str(given))
     return source
-
-
-def _recognise(path: Path) -> Source | None:
-    if source := find_hdf5(path) or find_kitti(path) or find_resampled(path):
-        return source
-    if not path.is_dir():
-        return None
-    # An archive usually holds one folder that holds everything.
-    inner = [entry for entry in path.iterdir() if entry.is_dir() and not is_hidden(entry.name)]
-    wraps = len(inner) == 1 and not inner[0].is_symlink()
-    return (_recognise(inner[0]) if wraps else None) or find_folders(path)

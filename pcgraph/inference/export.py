@@ -17,47 +17,58 @@ from torch import Tensor
 from pcgraph import files
 from pcgraph.errors import InputError
 from pcgraph.inference.predictor import Predictor
-from pcgraph.models import PointClassifier
 from pcgraph.nn import Clouds, SharedMLP
 from pcgraph.nn.fused_conv import FusedConv
-from pcgraph.transforms.preparation import FEATURES
+from pcgraph.progress import SILENT, Progress
 
 
 class _Dense(torch.nn.Module):
-    def __init__(self, model: PointClassifier) -> None:
+    """A run's network, for prepared clouds of one size: `[clouds, points, channels]`."""
+
+    def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.inputs = predictor.model, predictor.network.inputs
+        self.preparation = predictor.preparation
 
     def forward(self, pos: Tensor, features: Tensor | None = None) -> Tensor:
-        x = None if features is None else features.flatten(0, 1)
-        return self.model(
-            pos.flatten(0, 1), Clouds.uniform(pos.size(0), pos.size(1), pos.device), x
-        )
+        values = pos if features is None else torch.cat([pos, features], 2)
+        clouds = Clouds.uniform(pos.size(0), pos.size(1), pos.device)
+        return self.model(*self.inputs(self.preparation.batch(values.flatten(0, 1), clouds)))
 
 
-def export_run(run: str | Path, out: str | Path) -> None:
-    """The suffix of `out` chooses the format: `.onnx` or `.pt2`."""
+def export_run(run: str | Path, out: str | Path, progress: Progress = SILENT) -> None:
+    """Write a model that takes `pos`, and `features` if the run has any, and gives `logits`.
+
+    Args:
+        run: A run's folder, or `"modelnet40"`.
+        out: The file to write. Its suffix chooses the format: `.onnx` or `.pt2`.
+        progress: Hears if the run has not finished.
+
+    Shapes:
+        `pos` is `[clouds, points, 3]`, `features` is `[clouds, points, width]` in the data's own
+        units, and `logits` is `[clouds, classes]`.
+    """
     out = Path(out)
     if out.suffix not in (".onnx", ".pt2") or not out.parent.is_dir():
         raise InputError(f"Expected a .onnx or .pt2 file in a folder that exists, got {out}.")
     if out.suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
-    predictor = Predictor(run, "cpu", backend="torch")
+    predictor = Predictor(run, "cpu", "torch", progress)
     layer: Any
     for layer in predictor.model.modules():  # a user's model may not pass the back end on
         if isinstance(layer, FusedConv | SharedMLP):
             layer.backend = "torch"
-    thinning = math.prod(getattr(predictor.model, "strides", ()))
+    thinning = math.prod(predictor.model.strides)
     if thinning > 1 and torch.__version__ < "2.11":
         raise InputError("A model with strides samples in a loop, whose export needs torch 2.11.")
-    width, free = predictor.preparation.width, torch.export.Dim.DYNAMIC
+    width, free = predictor.run.record.features, torch.export.Dim.DYNAMIC
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
     points = 301 * thinning
     example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
     with _quietly():
         shapes = [{0: free, 1: free}] * len(example)
         program = torch.export.export(
-            _Dense(predictor.model).eval(), example, dynamic_shapes=shapes, strict=False
+            _Dense(predictor).eval(), example, dynamic_shapes=shapes, strict=False
         )
         for node in program.graph.nodes:  # which would name this machine's folders
             node.meta.pop("stack_trace", None)
@@ -75,7 +86,7 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
         "up": "y",
         "center": "mean",
         "normalize": preparation.normalize,
-        "features": [name for name in FEATURES if name in preparation.features],
+        "features": ["normals" if name == "normal" else name for name in preparation.attributes],
     }
     return {"classes": json.dumps(predictor.classes), "preprocessing": json.dumps(preprocessing)}
 

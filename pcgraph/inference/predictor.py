@@ -1,146 +1,199 @@
-"""A trained run, ready to classify files and arrays."""
+"""A trained run, ready to predict for files and arrays."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from pcgraph import io
-from pcgraph.datasets.workers import on_all_cores, prepare_file
+from pcgraph.config.settings import GUESS
+from pcgraph.datasets.archives import is_archive, unpack
+from pcgraph.datasets.dataset import POINTS_PER_BATCH
+from pcgraph.datasets.workers import on_all_cores
 from pcgraph.errors import InputError
-from pcgraph.io.arrays import from_array
-from pcgraph.io.cloud import finish
-from pcgraph.nn import Clouds
+from pcgraph.io.cloud import from_data, to_data
+from pcgraph.io.columns import ColumnNames, Columns
+from pcgraph.io.formats import suffix_of
+from pcgraph.io.unnamed import from_array
+from pcgraph.models import PointClassifier
 from pcgraph.progress import SILENT, Progress
-from pcgraph.runs import tensor_files
-from pcgraph.runs.checkpoint import State
-from pcgraph.runs.folder import CHECKPOINT, WEIGHTS, Run
-from pcgraph.training.build import build_model, build_preparation
+from pcgraph.runs.folder import Run
+from pcgraph.runs.weights import load_weights, network_for, read_weights
+from pcgraph.tasks import task_class
 from pcgraph.training.devices import choose_device
-from pcgraph.training.evaluation import batches
-from pcgraph.transforms.batch import CloudBatch
+from pcgraph.transforms.preparation import Preparation, Prepared
 
 Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
 
-_CLOUDS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`probabilities` has every class, the most likely first."""
-
-    probabilities: dict[str, float]
-    embedding: np.ndarray
-
-    @property
-    def label(self) -> str:
-        return next(iter(self.probabilities))
-
-    @property
-    def probability(self) -> float:
-        return self.probabilities[self.label]
-
-    def __repr__(self) -> str:
-        return f"Prediction(label={self.label!r}, probability={self.probability:.3f})"
-
-
-def read_weights(run: Run) -> dict[str, Tensor]:
-    """The chosen weights or, of a run that has not finished, the best so far."""
-    if run.finished:
-        return tensor_files.load(run.path / WEIGHTS)[0]
-    if not (run.path / CHECKPOINT).exists():
-        raise InputError(f"{run.path} has not finished an epoch, so it has no weights.")
-    return State.load(run.path / CHECKPOINT).best
+_FILES_AT_ONCE = 256
 
 
 class Predictor:
-    """A run's model with its class names and its preprocessing. `pcgraph.load` makes one."""
+    """A run's model with its class names and its preprocessing. See `load` for the arguments.
 
-    def __init__(self, run: str | Path, device: str = "auto", backend: str | None = None) -> None:
+    Attributes:
+        run: The run's folder and record.
+        classes: The name of each of the model's outputs.
+        model: The `torch.nn.Module`, in evaluation mode.
+    """
+
+    def __init__(
+        self,
+        run: str | Path,
+        device: str = "auto",
+        backend: str | None = None,
+        progress: Progress = SILENT,
+    ) -> None:
         self.run = Run(run)
         # Not the run's own device and back end, which this machine may lack.
-        self.settings = self.run.settings.model_copy(update={"backend": backend})
+        self.settings = self.run.settings.replace(backend=backend)
         self.device, self.classes = choose_device(device, backend), self.run.record.classes
-        self.preparation = build_preparation(self.settings)
-        with torch.random.fork_rng([]):  # loading must not move the caller's random numbers
-            self.model = build_model(self.settings, len(self.classes))
-        self.model.load_state_dict(read_weights(self.run), assign=True)
+        self.task = task_class(self.settings)(self.settings, self.classes)
+        self.preparation = Preparation.of(self.settings)
+        self.network = network_for(self.settings, self.run.record)
+        load_weights(self.model, read_weights(self.run), self.run)
         self.model.to(self.device).eval()
+        if self.caveat:
+            progress.note(self.caveat)
 
-    def up_axis(self, path: Path | None) -> str:
-        """The axis that training read such a file with. Arrays are taken to be like its data."""
-        axes = self.run.record.axes
-        if path is None:
-            return next(iter(axes.values())) if len(set(axes.values())) == 1 else "z"
-        chosen = None if "" in axes else self.settings.up
-        return axes.get(path.suffix.lower()) or chosen or io.usual_up_axis(path)
+    @property
+    def model(self) -> PointClassifier:
+        return self.network.model
 
-    def prepare(self, source: Input, up: str | None = None) -> np.ndarray:
-        """`[points, 3 + features]`, as the model sees it."""
+    @property
+    def caveat(self) -> str | None:
+        """Why these may not be the weights that the user expects."""
+        if self.run.finished:
+            return None
+        which = "from before its refit" if self.settings.refit else "so far"
+        return f"{self.run.path} has not finished. These are its best weights {which}."
+
+    def columns(self, given: ColumnNames = None) -> Columns:
+        """The `given` columns or, without them, those that the run remembers."""
+        # A guess is repeated for new files only where the model has learnt from guessed features.
+        if given is not None or (self.settings.columns == GUESS and not self.settings.features):
+            return Columns.parse(given)
+        return replace(Columns.parse(self.settings.columns), remembered=True)
+
+    def prepare(
+        self, source: Input, up: str | None = None, columns: ColumnNames = None
+    ) -> Prepared:
+        """One cloud as the model sees it. The arguments are `predict`'s."""
+        features = self.preparation.attributes
+        reading = replace(self.columns(columns), features=features)
         if isinstance(source, str | Path):
-            return prepare_file(Path(source), self.preparation, up or self.up_axis(Path(source)))
-        if not isinstance(source, Data):
+            data = io.read(source, reading, features)
+        elif isinstance(source, Data):
+            data = to_data(from_data(source, features), features)
+            data.path = getattr(source, "path", None)
+        else:
             array = source.numpy(force=True) if isinstance(source, Tensor) else np.asarray(source)
-            source = finish(from_array(array))
-        path = Path(source.path) if "path" in source else None
-        return self.preparation(source, up or self.up_axis(path))
+            data = to_data(from_array(array, reading), features)
 
-    def predict(self, source: Input, up: str | None = None) -> Prediction:
-        """Classify a file, a `[points, 3 or more]` array, or a `Data` from `pcgraph.io.read`."""
-        return self.classify([self.prepare(source, up)])[0]
+        path = getattr(data, "path", None)
+        prepared = self.preparation(data, up or self.run.up_axis(suffix_of(path) if path else ""))
+        if (width := prepared.values.shape[1] - 3) != self.run.record.features:
+            raise InputError(
+                f"{path or 'The cloud'} has {width} feature columns, but the run was trained on "
+                f"{self.run.record.features}."
+            )
+        return prepared
+
+    def predict(self, source: Input, up: str | None = None, columns: ColumnNames = None) -> Any:
+        """Classify one cloud or mesh.
+
+        Args:
+            source: A file, a `[points, 3 or more]` array or tensor, or a `Data` with `pos`.
+            up: Its up axis. By default, as in training.
+            columns: Names or maps its columns, as in `pcgraph.io.read`. By default, as in training.
+
+        Returns:
+            A `Prediction`, with `label`, `probability`, `probabilities` and `embedding`.
+        """
+        return self.predict_prepared([self.prepare(source, up, columns).values])[0]
+
+    def predict_prepared(self, clouds: Sequence[np.ndarray]) -> list[Any]:
+        """A prediction for each `[points, 3 + features]` cloud from `prepare`, made in batches."""
+        step, found = max(1, POINTS_PER_BATCH // max(map(len, clouds), default=1)), []
+        for start in range(0, len(clouds), step):
+            batch = self.preparation.pack(clouds[start : start + step])
+            found += self.task.decode(self.network(batch))
+        return found
 
     def predict_files(
-        self, inputs: Sequence[str | Path], up: str | None = None, progress: Progress = SILENT
-    ) -> tuple[dict[Path, Prediction], list[InputError]]:
-        """Classify files and those below folders, and list those that cannot be read."""
-        paths, errors = [], []
-        for given in map(Path, inputs):
-            paths += (inside := io.find_files(given) if given.is_dir() else [given])
-            if not inside:
-                errors.append(InputError(f"{given}: It holds no cloud or mesh."))
-        if axes := {path.suffix.lower(): up or self.up_axis(path) for path in paths}:
-            progress.note(
-                f"Reading {', '.join(f'{suffix} {axis} up' for suffix, axis in axes.items())}"
-            )
-        found: dict[Path, Prediction] = {}
+        self,
+        inputs: Sequence[str | Path],
+        up: str | None = None,
+        progress: Progress = SILENT,
+        columns: ColumnNames = None,
+    ) -> tuple[dict[Path, Any], list[InputError]]:
+        """Predict for files, and for all that are in folders and archives.
+
+        Args:
+            inputs: Their paths.
+            up: As in `predict`.
+            progress: Hears how far the work is.
+            columns: As in `predict`.
+
+        Returns:
+            Each file's prediction, and an error for each that cannot be read. An archive's files
+            are named as if it were a folder.
+        """
+        Columns.parse(columns)  # a mistake in them is no fault of each file
+        paths, errors = _list_files(inputs, progress)
+        suffixes = dict.fromkeys(suffix_of(path.name) for path in paths)
+        if axes := [f"{suffix} {up or self.run.up_axis(suffix)} up" for suffix in suffixes]:
+            progress.note(f"Reading {', '.join(axes)}")
+
+        found: dict[Path, Any] = {}
         waiting: dict[Path, np.ndarray] = {}
-        outcomes = on_all_cores(lambda path: self.prepare(path, up), paths)
-        for done, (path, outcome) in enumerate(zip(paths, outcomes, strict=True), 1):
+        outcomes = on_all_cores(lambda p: self.prepare(p, up, columns).values, [*paths.values()])
+        for done, (name, outcome) in enumerate(zip(paths, outcomes, strict=True), 1):
             if isinstance(outcome, InputError):
-                errors.append(outcome)
+                errors.append(InputError(str(outcome).replace(str(paths[name]), str(name))))
             else:
-                waiting[path] = outcome
-            if len(waiting) == _CLOUDS_AT_ONCE or done == len(paths):
-                found |= zip(waiting, self.classify(list(waiting.values())), strict=True)
+                waiting[name] = outcome
+            if len(waiting) == _FILES_AT_ONCE or done == len(paths):
+                found |= zip(waiting, self.predict_prepared([*waiting.values()]), strict=True)
                 waiting = {}
             progress.advance("Classifying", done, len(paths), f"{done:,}/{len(paths):,} files")
         return found, errors
 
-    @torch.no_grad()
-    def classify(self, prepared: Sequence[np.ndarray]) -> list[Prediction]:
-        """Classify clouds from `prepare`, in batches."""
-        if not prepared:
-            return []
-        clouds, found = Clouds.from_sizes([len(cloud) for cloud in prepared]), []
-        for _, batch in batches(
-            CloudBatch(torch.from_numpy(np.concatenate(prepared)), clouds), self.device
-        ):
-            embeddings = self.model.forward_features(*batch.inputs)
-            ranked: Any = (
-                self.model.forward_head(embeddings).softmax(1).sort(descending=True, stable=True)
-            )
-            for shares, order, embedding in zip(
-                *(t.tolist() for t in ranked), embeddings.cpu(), strict=True
-            ):
-                names = [self.classes[number] for number in order]
-                found.append(Prediction(dict(zip(names, shares, strict=True)), embedding.numpy()))
-        return found
+
+def _list_files(
+    inputs: Sequence[str | Path], progress: Progress
+) -> tuple[dict[Path, Path], list[InputError]]:
+    """Where each file is, by the name that it is reported under, and the inputs that have none."""
+    paths, errors = {}, []
+    for given in map(Path, inputs):
+        try:
+            place = unpack(given, progress) if is_archive(given) else given
+        except InputError as error:
+            errors.append(error)
+            continue
+        if not place.is_dir():
+            paths[given] = place
+        elif names := io.find_files(place):
+            paths |= {given / name: place / name for name in names}
+        else:
+            errors.append(InputError(f"{given}: It holds no cloud or mesh."))
+    return paths, errors
 
 
 def load(run: str | Path, device: str = "auto", backend: str | None = None) -> Predictor:
-    return Predictor(run, device, backend)
+    """Open a trained run. This runs no code from its folder.
+
+    Args:
+        run: Its folder, or `"modelnet40"` for the model that comes with pcgraph.
+        device: Where the model runs. `"auto"` takes CUDA if there is one.
+        backend: The back end. By default, the best for the device.
+    """
+    predictor = Predictor(run, device, backend)
+    if predictor.caveat:
+        warnings.warn(predictor.caveat, stacklevel=2)
+    return predictor

@@ -1,5 +1,5 @@
 """One file to one `Data`."""
 
-from pcgraph.io.formats import SUFFIXES, find_files, read, usual_up_axis
+from pcgraph.io.formats import SUFFIXES, find_files, read
 
-__all__ = ["SUFFIXES", "find_files", "read", "usual_up_axis"]
+__all__ = ["SUFFIXES", "find_files", "read"]

@@ -1,7 +1,6 @@
 """What every reader returns, and the checks that make it a `Data`."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,59 +8,66 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from pcgraph.errors import InputError
+from pcgraph.errors import InputError, did_you_mean
+from pcgraph.io.columns import ALL_OTHERS, STANDARD, Columns, name_in_order
 from pcgraph.io.limits import check_points
 
 Array = np.ndarray
 
-# The usual names of each attribute's columns, in lower case and without punctuation.
-_COLUMNS = {
-    "pos": (
-        "x y z", "posx posy posz", "pointx pointy pointz", "positionx positiony positionz",
-        "xcoord ycoord zcoord", "points0 points1 points2", "easting northing elevation",
-        "easting northing height", "east north elev", "px py pz", "x y elevation", "x y height",
-    ),
-    "normal": ("nx ny nz", "normalx normaly normalz", "normalsx normalsy normalsz"),
-    "color": ("red green blue", "r g b", "diffusered diffusegreen diffuseblue"),
-    "intensity": ("intensity", "scalarintensity", "reflectance", "reflectivity"),
-}  # fmt: skip
-
 
 @dataclass
 class Cloud:
-    """`attributes` holds any of `normal`, `color` and `intensity`. `face` is `[faces, 3]`."""
+    """What a reader found.
+
+    Attributes:
+        pos: `[points, 3]`.
+        face: `[faces, 3]`, for a mesh.
+        attributes: Any of `normal`, `color` and `intensity`, and the features that were asked for.
+        headings: The file's column names, for messages.
+        unnamed: Its number of columns, if they have no names.
+    """
 
     pos: Array
     face: Array | None = None
     attributes: dict[str, Array] = field(default_factory=dict)
+    headings: Sequence[str] = ()
+    unnamed: int = 0
 
 
-def plain_name(name: str) -> str:
-    """`"X (m)"` and `"//X"` are both `"x"`."""
-    return re.sub(r"\(.*?\)|\[.*?\]|[_ /]+[mc]?m\s*$|[^a-z0-9]", "", name.lower())
-
-
-def find_columns(names: Sequence[str]) -> dict[str, list[int]]:
-    """The positions of each attribute's columns, for those that are named."""
-    plain, found = [plain_name(name) for name in names], {}
-    for attribute, spellings in _COLUMNS.items():
-        for wanted in map(str.split, spellings):
-            if attribute not in found and all(name in plain for name in wanted):
-                if twice := [name for name in wanted if plain.count(name) > 1]:
-                    raise InputError(f"It has more than one column named {twice[0]!r}.")
-                found[attribute] = [plain.index(name) for name in wanted]
-    return found
-
-
-def from_columns(columns: Mapping[str, Array]) -> Cloud:
-    names = list(columns)
-    found = find_columns(names)
-    if "pos" not in found:
-        raise InputError(f"It has no x, y and z: its columns are {', '.join(names[:12])}.")
+def from_columns(
+    headings: Sequence[str], column: Callable[[int], Array], columns: Columns
+) -> Cloud:
+    """A cloud from named columns. `column(n)` gives the values under `headings[n]`."""
     arrays = {
-        key: np.stack([columns[names[n]] for n in numbers], 1) for key, numbers in found.items()
+        key: np.column_stack([column(place) for place in places])
+        for key, places in columns.locate(headings).items()
     }
-    return Cloud(arrays.pop("pos"), None, arrays)
+    return Cloud(arrays.pop("pos"), None, arrays, headings)
+
+
+def from_data(data: Any, features: Sequence[str]) -> Cloud:
+    """A cloud from a user's `Data`: `pos`, `face` and the attributes named by `features`."""
+
+    def array(key: str) -> Array | None:
+        values = getattr(data, key, None)
+        if isinstance(values, torch.Tensor):
+            return (values.double() if values.is_floating_point() else values).numpy(force=True)
+        return None if values is None else np.asarray(values)
+
+    pos, face = array("pos"), array("face")
+    if pos is None or pos.ndim != 2 or pos.shape[1] != 3:
+        found = f"a {type(data).__name__} without one" if pos is None else list(pos.shape)
+        raise InputError(f"Expected a Data whose 'pos' is [points, 3], got {found}.")
+    if face is not None and (face.ndim != 2 or len(face) != 3):
+        raise InputError(f"Expected 'face' to be [3, triangles], got {list(face.shape)}.")
+    attributes = {key: values for key in features if (values := array(key)) is not None}
+    for key, values in attributes.items():
+        if values.shape[:1] != (len(pos),) or values.dtype.kind not in "fiub":
+            raise InputError(
+                f"Expected {key!r} to be numbers for each of {len(pos)} points, "
+                f"got {values.dtype} {list(values.shape)}."
+            )
+    return Cloud(pos, None if face is None else face.T, attributes)
 
 
 def triangles(polygons: Array | Sequence[Any]) -> Array:
@@ -74,9 +80,11 @@ def triangles(polygons: Array | Sequence[Any]) -> Array:
     return np.concatenate([np.empty((0, 3), np.int64), *fans]).astype(np.int64, copy=False)
 
 
-def finish(cloud: Cloud) -> Data:
+def to_data(cloud: Cloud, features: Sequence[str] = ()) -> Data:
     """Drop points that are not finite, with their faces, and check what is left."""
     check_points(len(cloud.pos))
+    for feature in features:
+        _require(cloud, feature)
     pos, face = np.array(cloud.pos, np.float64), cloud.face
     attributes = {key: _scaled(key, values) for key, values in cloud.attributes.items()}
     if face is not None and len(face) and not 0 <= face.min() <= face.max() < len(pos):
@@ -99,13 +107,28 @@ def finish(cloud: Cloud) -> Data:
     )
 
 
+def _require(cloud: Cloud, feature: str) -> None:
+    if feature in cloud.attributes or (feature == "normal" and cloud.face is not None):
+        return
+    hint = ""
+    if cloud.unnamed > 3:
+        hint = name_in_order(cloud.unnamed)
+    elif cloud.headings and feature != ALL_OTHERS:
+        hint = did_you_mean(feature, cloud.headings)
+    what = "'x', or columns beside the coordinates," if feature == ALL_OTHERS else repr(feature)
+    raise InputError(f"It has no {what} to use as a feature. {hint}".strip())
+
+
 def _has_area(pos: Array, face: Array) -> bool:
     first, second, third = pos[face.T]
     return bool(np.cross(second - first, third - first).any())
 
 
 def _scaled(key: str, values: Array) -> Array:
-    """float32, with colours from 0 to 1 whether they came so, or in 8 or 16 bits."""
+    """Colours go from 0 to 1 whether they came so, or in 8 or 16 bits."""
+    if key not in STANDARD:  # a time or an id may need all its digits
+        wide = np.array(values, np.float64).reshape(len(values), -1)
+        return wide[:, 0] if wide.shape[1] == 1 and key != ALL_OTHERS else wide
     floats = np.array(values, np.float32)
     if key == "color":
         peak = np.nan_to_num(floats).max(initial=0)

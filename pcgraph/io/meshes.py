@@ -8,6 +8,7 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Cloud
+from pcgraph.io.columns import Columns
 from pcgraph.io.limits import check_claim, check_points
 
 
@@ -41,7 +42,7 @@ def _load(content: bytes, kind: str) -> Cloud:
     return cloud
 
 
-def read_stl(content: bytes) -> Cloud:
+def read_stl(content: bytes, _: Columns) -> Cloud:
     if b"\0" in content[:1024] or not content.lstrip().lower().startswith(
         (b"solid", b"\xef\xbb\xbf")
     ):
@@ -53,7 +54,7 @@ def read_stl(content: bytes) -> Cloud:
     return _load(content, "stl")
 
 
-def read_glb(content: bytes) -> Cloud:
+def read_glb(content: bytes, _: Columns) -> Cloud:
     magic, _, length, json_length = struct.unpack("<4sIII", content[:16])
     if magic != b"glTF":
         raise InputError("It does not begin as a GLB file does.")

@@ -6,9 +6,10 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, triangles
+from pcgraph.io.columns import Columns
 
 
-def read_obj(content: bytes) -> Cloud:
+def read_obj(content: bytes, _: Columns) -> Cloud:
     text = re.sub(r"\\\r?\n", " ", re.sub(r"#[^\r\n]*", "", content.decode("utf-8-sig", "replace")))
     vertices: list[list[str]] = []
     normals: list[list[str]] = []

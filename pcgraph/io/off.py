@@ -6,12 +6,13 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, triangles
+from pcgraph.io.columns import Columns
 from pcgraph.io.limits import check_claim
 
 _HEADER = re.compile(r"\s*(?:(?:ST)?(C?)(N?)OFF)?\s*(\d+)\s+(\d+)[^\n]*\n", re.IGNORECASE)
 
 
-def read_off(content: bytes) -> Cloud:
+def read_off(content: bytes, _: Columns) -> Cloud:
     if re.match(rb"\s*\w*OFF\s+BINARY", content[:64]):
         raise InputError("Binary OFF is not supported. Save it as text OFF or as PLY.")
     text = content.decode("utf-8-sig", errors="replace").replace("\r", "\n")

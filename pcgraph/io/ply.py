@@ -8,6 +8,7 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, from_columns, triangles
+from pcgraph.io.columns import Columns
 from pcgraph.io.limits import check_claim
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -29,7 +30,7 @@ class _Element:
     properties: list[_Property] = field(default_factory=list)
 
 
-def read_ply(content: bytes) -> Cloud:
+def read_ply(content: bytes, columns: Columns) -> Cloud:
     end = re.search(rb"^end_header[ \t]*(\r\n|\n|\r)", content, re.MULTILINE)
     if b"ply" not in content[:8].lower() or end is None:
         raise InputError("It has no PLY header, or is cut off inside it.")
@@ -46,7 +47,8 @@ def read_ply(content: bytes) -> Cloud:
             "It holds more than its header describes, so its columns cannot be trusted."
         )
     vertex = {name: v for name, v in found.get("vertex", {}).items() if getattr(v, "ndim", 0) == 1}
-    cloud, face = from_columns(vertex), found.get("face", {})
+    names, face = list(vertex), found.get("face", {})
+    cloud = from_columns(names, lambda n: vertex[names[n]], columns.for_format(names))
     if (polygons := face.get("vertex_indices", face.get("vertex_index"))) is not None:
         cloud.face = triangles(polygons)
     return cloud

@@ -8,13 +8,14 @@ import numpy as np
 
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import Cloud, from_columns
+from pcgraph.io.columns import Columns, plain_name
 from pcgraph.io.limits import check_claim, check_points
 
 # LZF's longest match makes 264 bytes of 3.
 _LZF_RATIO = 88
 
 
-def read_pcd(content: bytes) -> Cloud:
+def read_pcd(content: bytes, columns: Columns) -> Cloud:
     import pypcd4
 
     end = re.search(rb"^DATA[ \t]+(\w+)[ \t]*\r?\n", content, re.MULTILINE)
@@ -41,8 +42,9 @@ def read_pcd(content: bytes) -> Cloud:
 
     stream = io.BytesIO("\n".join([*lines, ""]).encode() + body)
     table = np.atleast_1d(pypcd4.PointCloud.from_fileobj(stream).pc_data)  # type: ignore[arg-type]
-    cloud = from_columns({name: table[name] for name in table.dtype.names or ()})
-    for name in {"rgb", "rgba"} & set(table.dtype.names or ()):
+    names = table.dtype.names or ()
+    cloud = from_columns(names, lambda n: table[names[n]], columns.for_format(names))
+    for name in {"rgb", "rgba"} & set(names):
         packed_color = np.ascontiguousarray(table[name])
         if end[1] == b"ascii" and packed_color.dtype.kind == "f" and (packed_color >= 1).any():
             # PCL writes the bits as a whole number, of more digits than float32 holds.
@@ -53,7 +55,7 @@ def read_pcd(content: bytes) -> Cloud:
     return cloud
 
 
-def read_las(content: bytes) -> Cloud:
+def read_las(content: bytes, columns: Columns) -> Cloud:
     import laspy
 
     # laspy would loop over as many records as these two fields of the header claim.
@@ -68,18 +70,17 @@ def read_las(content: bytes) -> Cloud:
         if not header.are_points_compressed:
             held = (len(content) - header.offset_to_point_data) // header.point_format.size
             check_claim(header.point_count, held, "points")
+        dimensions: dict[str, str] = {}  # an extra dimension may repeat a standard one's name
+        for name in ("x", "y", "z", *header.point_format.dimension_names):
+            dimensions.setdefault(plain_name(name), name)
+        names = list(dimensions.values())
+        columns = columns.for_format(names)
+        used = {place for places in columns.locate(names).values() for place in places}
         # In pieces, so that a compressed file that claims too much fails before it is allocated.
-        names = [
-            n
-            for n in ("intensity", "red", "green", "blue")
-            if n in header.point_format.dimension_names
-        ]
         pieces = [
-            {n: np.array(piece[n]) for n in ("x", "y", "z", *names)}
+            {place: np.array(piece[names[place]]) for place in used}
             for piece in reader.chunk_iterator(1 << 20)
         ]
     if not pieces:
         return Cloud(np.empty((0, 3)))
-    return from_columns(
-        {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    )
+    return from_columns(names, lambda n: np.concatenate([piece[n] for piece in pieces]), columns)

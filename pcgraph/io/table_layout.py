@@ -1,11 +1,11 @@
-"""Find where a text table's rows begin, what parts its fields, and what its columns are called."""
+"""Find where a text table's rows begin, what separates its fields, and its columns' names."""
 
 import csv
 import re
 from dataclasses import dataclass
 
 from pcgraph.errors import InputError
-from pcgraph.io.cloud import find_columns, plain_name
+from pcgraph.io.columns import Columns, name_in_order, no_coordinates, plain_name, standard_columns
 
 _NUMBER = re.compile(
     r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE
@@ -13,8 +13,6 @@ _NUMBER = re.compile(
 _SPREADSHEET_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?]|#+\s*[,;\t])")
 # A title and a header are looked for in this many lines.
 _TOP_LINES = 200
-
-ADD_A_HEADER = "Add a header that names x, y and z."
 
 
 class ProseError(InputError):
@@ -38,7 +36,7 @@ def split(text: str, delimiter: str | None) -> list[str]:
 
 
 def delimiter_of(text: str) -> str | None:
-    """None is white space. Commas are decimal where something else parts three numbers."""
+    """None is white space. Commas are decimal where something else separates three numbers."""
     for delimiter in ";\t|":
         if len(split(text.strip(" "), delimiter)) >= 3:
             return delimiter
@@ -59,7 +57,7 @@ def _fields(text: str) -> list[str]:
     return split(text.lstrip("#/% ") if is_comment(text) else text, delimiter_of(text))
 
 
-def find_layout(lines: list[str]) -> Layout:
+def find_layout(lines: list[str], columns: Columns) -> Layout:
     top = lines[:_TOP_LINES]
     numbers = [
         [] if is_comment(text) else [is_number(f) for f in _fields(text) if f] for text in top
@@ -73,7 +71,8 @@ def find_layout(lines: list[str]) -> Layout:
         )
 
     for place in reversed(range(rows[-1])):
-        if place not in rows and "pos" in find_columns(names := _fields(top[place])):
+        names = [] if place in rows else _fields(top[place])
+        if "pos" in standard_columns(names) or (len(names) > 2 and columns.maps_any(names)):
             # Past a row of units or a count of the points.
             following = (
                 n for n in range(place + 1, len(top)) if any(numbers[n]) and len(numbers[n]) > 1
@@ -83,11 +82,14 @@ def find_layout(lines: list[str]) -> Layout:
     # A title may hold numbers too, but seldom begins with one, and has words that the rows lack.
     wordless = all(numbers[rows[-1]])
     start = next((n for n in rows if (all(numbers[n]) if wordless else numbers[n][0])), None)
+    if start is None and not columns.order:
+        advice = name_in_order(len(numbers[rows[0]]))
+        raise InputError(f"Its first column is not a number. {advice}")
     if start is None:
-        raise InputError(f"Its first column is not a number. {ADD_A_HEADER}")
+        start = next(n for n in rows if len(numbers[n]) == len(numbers[rows[-1]]))
     if _numbers_the_columns(top[start], top[start + 1 :]):
         return Layout(start + 1, indexed=not _fields(top[start])[0])
-    return _with_line_above(top, start) if start else Layout(start)
+    return _with_line_above(top, start, columns) if start else Layout(start)
 
 
 def _numbers_the_columns(text: str, rest: list[str]) -> bool:
@@ -97,13 +99,25 @@ def _numbers_the_columns(text: str, rest: list[str]) -> bool:
     return counts and delimiter_of(text) is not None and any("." in row for row in rest)
 
 
-def _with_line_above(top: list[str], start: int) -> Layout:
+def _with_line_above(top: list[str], start: int, columns: Columns) -> Layout:
     """The line above the first row may be a title, a header of unknown names, or a damaged row."""
     above, comment = _fields(top[start - 1]), is_comment(top[start - 1])
     if len(above) != len(_fields(top[start])) or (comment and delimiter_of(top[start - 1]) is None):
         return Layout(start)
     if not comment and any(map(is_number, above[1:3])):
         return Layout(start - 1)  # parsing will name the fault
-    if all(above[1:]) and (len(above) > 3 or {"x", "y", "z"} & set(map(plain_name, above))):
-        raise InputError(f"It has no x, y and z: its columns are {', '.join(above[:12])}.")
+    if len(columns.order) == len(above) or not all(above[1:]):
+        return Layout(start)
+    if len(above) > 3 or {"x", "y", "z"} & set(map(plain_name, above)):
+        raise no_coordinates(above)
+    if not columns.guess and _may_be_other_axes(above, delimiter_of(top[start - 1])):
+        raise no_coordinates(above)
     return Layout(start)
+
+
+def _may_be_other_axes(names: list[str], delimiter: str | None) -> bool:
+    """Three names such as `lat,lon,alt`. Three words between spaces are more likely a title."""
+    endings = "".join(plain_name(name)[-1:] for name in names)
+    if endings == "xyz" or endings.isdigit():
+        return False
+    return delimiter is not None or sorted(endings) == ["x", "y", "z"]

@@ -1,5 +1,8 @@
 """What every model has in common: how it is called."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -8,22 +11,57 @@ from pcgraph.errors import InputError
 from pcgraph.nn import Clouds
 
 
+class Level(NamedTuple):
+    """A backbone's features after a layer: `x` is `[points, channels]`, `pos` is `[points, 3]`."""
+
+    x: Tensor
+    pos: Tensor
+    clouds: Clouds
+
+
+class Outputs(NamedTuple):
+    """`logits` is `[clouds, classes]`, `embedding` is `[clouds, width]` and `penalty` is `[]`."""
+
+    logits: Tensor
+    embedding: Tensor
+    penalty: Tensor
+
+
 class PointClassifier(torch.nn.Module):
     """Called as `model(pos, batch, x)` or `model(data)`, it returns `[clouds, classes]` logits.
 
-    `pos` is `[points, 3]`, `batch` is `[points]` or a `Clouds`, and `x` is `[points, features]`.
-    A subclass sets `head` and defines `encode`.
+    A subclass sets `head` and defines `encode`, or sets `pool` too and defines `encode_levels`.
+    It may also override `forward`, which every command goes through.
+
+    Args:
+        num_classes: The number of logits.
+        features: The width of `x`.
+
+    Shapes:
+        `pos` is `[points, 3]`, `batch` is `[points]` or a `Clouds`, and `x` is
+        `[points, features]`. A PyG `Data` or `Batch` may stand for all three.
     """
 
     head: torch.nn.Module
+    pool: Any
+    # Each layer that samples keeps one point in this many. Export needs to know.
+    strides: Sequence[int] = ()
+    # While `forward_outputs` runs, this collects what `encode` returns.
+    _encoded: list[tuple[Tensor, Tensor]] | None = None
 
     def __init__(self, num_classes: int, features: int = 0) -> None:
         super().__init__()
         self.num_classes, self.features = num_classes, features
 
+    def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
+        """From `[points, 3 + features]`: each layer's output, and last what `pool` takes."""
+        return []
+
     def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
-        """From `[points, 3 + features]`: each cloud's embedding, and a term for the loss."""
-        raise NotImplementedError
+        """From `[points, 3 + features]`: the `[clouds, width]` embedding, and a penalty `[]`."""
+        if not (levels := self.encode_levels(points, clouds)):
+            raise NotImplementedError(f"{type(self).__name__} must define 'encode'.")
+        return self.pool(levels[-1].x, levels[-1].clouds), points.new_zeros(())
 
     def forward(
         self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
@@ -33,17 +71,42 @@ class PointClassifier(torch.nn.Module):
     def forward_features(
         self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
     ) -> Tensor:
-        return self.encode(*self._inputs(pos, batch, x))[0]
+        """Each cloud's embedding, `[clouds, width]`, from `forward`'s arguments."""
+        encoded = self.encode(*self._inputs(pos, batch, x))
+        if self._encoded is not None:
+            self._encoded.append(encoded)
+        return encoded[0]
+
+    def forward_intermediates(
+        self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
+    ) -> list[Level]:
+        """The backbone's levels, from `forward`'s arguments. The last is what is pooled."""
+        return self.encode_levels(*self._inputs(pos, batch, x))
 
     def forward_head(self, embedding: Tensor) -> Tensor:
+        """From `[clouds, width]` embeddings to `[clouds, classes]` logits."""
         return self.head(embedding)
 
-    def forward_with_penalty(
-        self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The logits, and the term to add to the loss, which is zero for most models."""
-        embedding, penalty = self.encode(*self._inputs(pos, batch, x))
-        return self.forward_head(embedding), penalty
+    def forward_with_penalty(self, *inputs: Any, **named: Any) -> tuple[Tensor, Tensor]:
+        """`forward`'s logits, and the term to add to the loss, which is zero for most models."""
+        logits, _, penalty = self.forward_outputs(*inputs, **named)
+        return logits, penalty
+
+    def forward_outputs(self, *inputs: Any, **named: Any) -> Outputs:
+        """`forward`'s logits, with the embedding and the penalty that it computed on the way.
+
+        If an overriding `forward` never calls `forward_features`, the logits are the embedding.
+        """
+        encoded: list[tuple[Tensor, Tensor]] = []
+        self._encoded = encoded
+        try:
+            logits = self(*inputs, **named)
+        finally:
+            self._encoded = None
+        if not encoded:
+            return Outputs(logits, logits, logits.new_zeros(()))
+        penalties = [penalty for _, penalty in encoded]
+        return Outputs(logits, encoded[0][0], sum(penalties[1:], penalties[0]))
 
     def _inputs(
         self, pos: Tensor | Data, batch: Tensor | Clouds | None, x: Tensor | None

@@ -1,7 +1,7 @@
 """The pieces that the models are built from."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from torch_geometric.nn.resolver import activation_resolver, aggregation_resolve
 from pcgraph.errors import InputError
 
 Value = TypeVar("Value")
+UsualWidths = Callable[[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,16 @@ def aggregation(aggr: Any, channels: int) -> tuple[nn.Module, int]:
 
 
 def layer_widths(
-    layers: int, widths: Sequence[int] | None, usual: list[int], usual_depth: int = 4
+    layers: int | None, widths: Sequence[int] | None, default_layers: int, usual: UsualWidths
 ) -> list[int]:
-    """The widths that were given, unless a depth that was given too differs, or else the usual."""
-    chosen = usual if widths is None else list(widths)
-    if layers < 1 or not chosen:
+    """`widths` or, without them, the `usual` ones for this many `layers`."""
+    if (layers is not None and layers < 1) or (widths is not None and len(widths) == 0):
         raise InputError("Expected at least 1 layer.")
-    if layers not in (usual_depth, len(chosen)):
-        raise InputError(f"Expected one width for each of the {layers} layers, got {chosen}.")
-    return chosen
+    if widths is None:
+        return usual(layers or default_layers)
+    if layers not in (None, len(widths)):
+        raise InputError(f"Expected one width for each of the {layers} layers, got {list(widths)}.")
+    return list(widths)
 
 
 def per_layer(name: str, given: Sequence[Value], usual: list[Value]) -> list[Value]:
@@ -77,5 +79,6 @@ def per_layer(name: str, given: Sequence[Value], usual: list[Value]) -> list[Val
     return [*given, *usual[len(given) :]]
 
 
-def share(width: int, parts: int) -> int:
+def fraction_of(width: int, parts: int) -> int:
+    """`width / parts`, rounded down, but at least 1."""
     return max(1, width // parts)

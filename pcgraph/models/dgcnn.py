@@ -6,9 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcgraph.models.base import PointClassifier
+from pcgraph.models.base import Level, PointClassifier
 from pcgraph.models.blocks import Blocks, aggregation, layer_widths, per_layer
 from pcgraph.nn import Clouds, DynamicEdgeConv, SharedMLP, downsample
+
+
+def _published_widths(layers: int) -> list[int]:
+    return [min(512, max(64, 32 << depth)) for depth in range(layers)]
 
 
 class DGCNN(PointClassifier):
@@ -17,7 +21,7 @@ class DGCNN(PointClassifier):
     Args:
         num_classes: The number of logits.
         k: Neighbours a point, itself included.
-        layers: EdgeConv layers, of widths 64, 64, 128, 256 and then 512.
+        layers: EdgeConv layers (4), of widths 64, 64, 128, 256 and then 512.
         widths: One width a layer, in place of `layers`.
         strides: Each of the first layers computes only one point in this many, chosen by farthest
             points, from neighbours among all.
@@ -36,11 +40,13 @@ class DGCNN(PointClassifier):
         backend: The back end. By default, the best for the device.
     """
 
+    default_layers = 4
+
     def __init__(
         self,
         num_classes: int,
         k: int = 20,
-        layers: int = 4,
+        layers: int | None = None,
         *,
         widths: Sequence[int] | None = None,
         strides: Sequence[int] = (),
@@ -61,8 +67,7 @@ class DGCNN(PointClassifier):
         super().__init__(num_classes, features)
         self.dynamic, self.skip, self.backend = dynamic, skip, backend
         blocks = Blocks(act, negative_slope, batch_norm)
-        usual = [min(512, max(64, 32 << depth)) for depth in range(layers)]
-        widths = layer_widths(layers, widths, usual)
+        widths = layer_widths(layers, widths, self.default_layers, _published_widths)
         self.strides = per_layer("strides", strides, [1] * len(widths))
 
         self.convs = nn.ModuleList()
@@ -89,9 +94,10 @@ class DGCNN(PointClassifier):
         self.pool = SharedMLP(blocks.layer(joined, embedding, bias=False), reduce, backend=backend)
         self.head = blocks.head([pooled, *head], num_classes, dropout, first_bias=False)
 
-    def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
+    def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
         first: Any = self.convs[0]
-        pos, graph, outputs = points[:, :3], None, [points]
+        pos, graph, levels = points[:, :3], None, []
+        outputs = [points]  # the input and each layer's output, at the points that are left
         for conv, stride in zip(self.convs, self.strides, strict=True):
             source, source_pos, of_source = outputs[-1], pos, clouds
             if stride > 1:
@@ -100,6 +106,7 @@ class DGCNN(PointClassifier):
             if not self.dynamic and (graph is None or stride > 1):
                 graph = first.neighbors((source_pos, pos), (of_source, clouds))
             outputs.append(conv((source, outputs[-1]), (of_source, clouds), graph))
+            levels.append(Level(outputs[-1], pos, clouds))
             graph = graph if stride == 1 else None
         pooled = torch.cat(outputs[1:], 1) if self.skip else outputs[-1]
-        return self.pool(pooled, clouds), points.new_zeros(())
+        return [*levels, Level(pooled, pos, clouds)]

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pcgraph.models.base import PointClassifier
+from pcgraph.models.base import Level, PointClassifier
 from pcgraph.models.blocks import Blocks, aggregation, layer_widths, per_layer
 from pcgraph.nn import Clouds, PointNetConv, RSConv, SetAbstraction, SharedMLP
 
 
-class Level(NamedTuple):
+class Ball(NamedTuple):
+    """The published sizes of one level."""
+
     width: int
     stride: int
     radius: float
@@ -24,7 +26,7 @@ class Hierarchy(PointClassifier):
     Args:
         num_classes: The number of logits.
         k: The most neighbours a centre. By default, each level's published number.
-        layers: Levels. A third and later ones are like the second, with twice the radius each.
+        layers: Levels (2). A third and later ones are like the second, with twice the radius each.
         widths: One width a level, in place of `layers`.
         strides: Each level keeps one point in this many.
         radii: The size of each level's balls. The published ones are for the unit sphere.
@@ -39,13 +41,14 @@ class Hierarchy(PointClassifier):
         backend: The back end. By default, the best for the device.
     """
 
-    published: tuple[Level, Level]
+    published: tuple[Ball, Ball]
+    default_layers = 2
 
     def __init__(
         self,
         num_classes: int,
         k: int | None = None,
-        layers: int = 2,
+        layers: int | None = None,
         *,
         widths: Sequence[int] | None = None,
         strides: Sequence[int] = (),
@@ -62,7 +65,9 @@ class Hierarchy(PointClassifier):
     ) -> None:
         super().__init__(num_classes, features)
         blocks, (first, later) = Blocks(act, negative_slope, batch_norm), self.published
-        widths = layer_widths(layers, widths, [first.width, *[later.width] * (layers - 1)], 2)
+        widths = layer_widths(
+            layers, widths, self.default_layers, lambda n: [first.width, *[later.width] * (n - 1)]
+        )
         usual = [first] + [
             later._replace(radius=later.radius * 2**depth) for depth in range(len(widths) - 1)
         ]
@@ -90,9 +95,10 @@ class Hierarchy(PointClassifier):
         """The hidden widths of the network that is pooled."""
         return []
 
-    def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
-        pos, x = points[:, :3], points[:, 3:] if self.features else None
-        for level in self.levels:
-            x, pos, clouds = level(x, pos, clouds)
-        assert x is not None
-        return self.pool(torch.cat([x, pos], 1), clouds), points.new_zeros(())
+    def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
+        pos, x, levels = points[:, :3], points[:, 3:] if self.features else None, []
+        for abstraction in self.levels:
+            x, pos, clouds = abstraction(x, pos, clouds)
+            assert x is not None
+            levels.append(Level(x, pos, clouds))
+        return [*levels, Level(torch.cat([levels[-1].x, pos], 1), pos, clouds)]

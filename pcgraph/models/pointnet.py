@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcgraph.models.base import PointClassifier
+from pcgraph.models.base import Level, PointClassifier
 from pcgraph.models.blocks import Blocks, aggregation, layer_widths
 from pcgraph.nn import Clouds, SharedMLP
 
@@ -43,7 +43,7 @@ class PointNet(PointClassifier):
 
     Args:
         num_classes: The number of logits.
-        layers: Shared layers before the embedding: of width 64, and the last of 128.
+        layers: Shared layers before the embedding (4): of width 64, and the last of 128.
         widths: One width a layer, in place of `layers`.
         embedding: The width that is pooled.
         head: The classifier's hidden widths.
@@ -58,10 +58,12 @@ class PointNet(PointClassifier):
         backend: The back end. By default, the best for the device.
     """
 
+    default_layers = 4
+
     def __init__(
         self,
         num_classes: int,
-        layers: int = 4,
+        layers: int | None = None,
         *,
         widths: Sequence[int] | None = None,
         embedding: int = 1024,
@@ -77,7 +79,7 @@ class PointNet(PointClassifier):
     ) -> None:
         super().__init__(num_classes, features)
         blocks = Blocks(act, negative_slope, batch_norm)
-        widths = layer_widths(layers, widths, [64] * (layers - 1) + [128])
+        widths = layer_widths(layers, widths, self.default_layers, lambda n: [64] * (n - 1) + [128])
         early, late = [3 + features, *widths[:2]], [*widths[2:], embedding]
 
         self.input_tnet = TNet(3, blocks, backend) if tnets else None
@@ -88,9 +90,17 @@ class PointNet(PointClassifier):
         self.head = blocks.head([pooled, *head], num_classes, dropout)
 
     def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
+        x, penalty = self._aligned_features(points, clouds)
+        return self.pool(x, clouds), penalty
+
+    def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
+        return [Level(self._aligned_features(points, clouds)[0], points[:, :3], clouds)]
+
+    def _aligned_features(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
+        """What is pooled, and the penalty on the second T-Net's matrices."""
         if self.input_tnet is None or self.feature_tnet is None:
-            return self.pool(self.mlp(points), clouds), points.new_zeros(())
+            return self.mlp(points), points.new_zeros(())
         pos, _ = self.input_tnet(points[:, :3], clouds)
         x, matrices = self.feature_tnet(self.mlp(torch.cat([pos, points[:, 3:]], 1)), clouds)
         error = matrices @ matrices.transpose(1, 2) - torch.eye(x.size(1), device=x.device)
-        return self.pool(x, clouds), _PENALTY_WEIGHT * error.square().sum((1, 2)).mean()
+        return x, _PENALTY_WEIGHT * error.square().sum((1, 2)).mean()

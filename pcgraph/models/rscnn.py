@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from pcgraph.models.blocks import Blocks, share
-from pcgraph.models.hierarchy import Hierarchy, Level
+from pcgraph.models.blocks import Blocks, fraction_of
+from pcgraph.models.hierarchy import Ball, Hierarchy
 from pcgraph.nn import RSConv
 
 # The first level raises its offsets to this many channels, so that there are some to weigh.
@@ -13,12 +13,14 @@ _RAISED = 16
 class RSCNN(Hierarchy):
     """Each neighbour is weighed by where it lies in the ball. See `Hierarchy`."""
 
-    published = Level(128, stride=2, radius=0.23, k=48), Level(512, stride=4, radius=0.32, k=64)
+    published = Ball(128, stride=2, radius=0.23, k=48), Ball(512, stride=4, radius=0.32, k=64)
 
     def _conv(
         self, blocks: Blocks, inputs: int, width: int, first: bool, backend: str | None
     ) -> RSConv:
-        hidden, channels = (share(width, 2), _RAISED) if first else (share(width, 4), inputs)
+        hidden, channels = (
+            (fraction_of(width, 2), _RAISED) if first else (fraction_of(width, 4), inputs)
+        )
         return RSConv(
             relation_nn=nn.Sequential(blocks.layer(10, hidden), nn.Linear(hidden, channels)),
             local_nn=blocks.norm_and_activation(channels),

@@ -14,14 +14,20 @@ Norm = nn.BatchNorm1d | nn.SyncBatchNorm
 
 
 class SharedBatchNorm(nn.BatchNorm1d):
-    """BatchNorm over the rows of all processes. Unlike `SyncBatchNorm`, it runs on the CPU too."""
+    """BatchNorm over all processes, for input of shape `[batch, channels, ...]`.
+
+    Unlike `SyncBatchNorm`, it runs on the CPU too.
+    """
 
     process_group = None
 
     def forward(self, input: Tensor) -> Tensor:
-        moments = moments_of(input) if needs_moments(self) else None
-        scale, shift = scale_and_shift(self, moments, input.size(0), input)
-        return torch.addcmul(shift, input, scale).to(input.dtype)
+        channels_last = input.movedim(1, -1)
+        rows = channels_last.flatten(0, -2)
+        moments = moments_of(rows) if needs_moments(self) else None
+        scale, shift = scale_and_shift(self, moments, rows.size(0), rows)
+        normalized = torch.addcmul(shift, channels_last, scale).to(input.dtype)
+        return normalized.movedim(-1, 1).contiguous()
 
 
 NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SharedBatchNorm)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 Rows = Iterable[Sequence[object]]
+Table = list[list[object]]
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

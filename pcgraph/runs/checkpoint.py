@@ -11,13 +11,13 @@ from pcgraph.runs import tensor_files
 
 
 @dataclass
-class State:
-    """Random numbers need no saving: each epoch is seeded afresh.
+class Checkpoint:
+    """Training's state after an epoch. It needs no random state: each epoch is seeded afresh.
 
     Attributes:
         history: A row an epoch, of the phase `"train"` and then `"refit"`.
         chosen: The epoch of the `"train"` phase that is best so far, and its scores.
-        best: That epoch's weights.
+        best: That epoch's weights, until a refit ends and replaces them.
         latest: The model and the optimiser after the last row of `history`.
     """
 
@@ -25,6 +25,11 @@ class State:
     chosen: dict[str, Any] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
     latest: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The model's after the last epoch."""
+        return _under("model", self.latest)
 
     def epochs_done(self, phase: str) -> int:
         return sum(row["phase"] == phase for row in self.history)
@@ -34,8 +39,8 @@ class State:
         for number, slots in optimizer.state_dict()["state"].items():
             self.latest |= _prefixed(f"optimizer/{number}", slots)
 
-    def restore(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        model.load_state_dict(_under("model", self.latest))
+    def restore(self, optimizer: torch.optim.Optimizer) -> None:
+        """Give the optimiser its saved state. The model's is `weights`."""
         saved = optimizer.state_dict()
         for key, tensor in _under("optimizer", self.latest).items():
             number, slot = key.split("/")
@@ -47,10 +52,10 @@ class State:
         tensor_files.save(path, self.latest | _prefixed("best", self.best), notes)
 
     @staticmethod
-    def load(path: Path) -> "State":
+    def load(path: Path) -> "Checkpoint":
         tensors, notes = tensor_files.load(path)
         latest = {key: tensor for key, tensor in tensors.items() if not key.startswith("best/")}
-        return State(notes["history"], notes["chosen"], _under("best", tensors), latest)
+        return Checkpoint(notes["history"], notes["chosen"], _under("best", tensors), latest)
 
 
 def _prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,45 +9,20 @@ from typing import Any
 
 import tomli_w
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from pcgraph import files
-from pcgraph.errors import InputError
-from pcgraph.reporting.tables import csv_text
+from pcgraph.config.data_names import usual_up_axis
 from pcgraph.config.settings import Settings
-
-FORMAT = 1
+from pcgraph.errors import InputError, did_you_mean
+from pcgraph.runs.migrations import SHIPPED, migrate_record
+from pcgraph.runs.record import FORMAT, Record
 
 RECORD, METRICS, HISTORY = "run.json", "metrics.json", "history.csv"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+PREDICTIONS, OUTCOMES = "predictions.csv", "outcomes.safetensors"
 _LOCK = ".lock"
-
-SHIPPED = Path(__file__).parents[1] / "pretrained"
-
-
-class Record(BaseModel):
-    """What is known before the first step.
-
-    Attributes:
-        axes: The up axis that each file suffix was read with. `""` stands for arrays.
-        fingerprint: A hash of the clouds, their labels and the split.
-        trained_on: The hashes of the training and validation clouds, with spaces between.
-        inherited: Those of the run that it was fine-tuned from.
-    """
-
-    format: int = FORMAT
-    settings: dict[str, Any]
-    classes: list[str]
-    axes: dict[str, str]
-    fingerprint: str
-    versions: dict[str, str]
-    threads: int
-    trained_on: str
-    inherited: str
-
-    @property
-    def seen(self) -> set[str]:
-        return {*self.trained_on.split(), *self.inherited.split()}
+_ALWAYS_SET = {"points", "normalize", "features", "epochs", "loss", "lr", "weight_decay", "val"}
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -58,6 +33,12 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     if content["format"] > newest:
         raise InputError(f"{path} has format {content['format']}, which needs a newer pcgraph.")
     return content
+
+
+def damaged(path: Path, error: ValidationError) -> InputError:
+    """The error for a JSON file that does not hold what it should."""
+    mistake = error.errors()[0]
+    return InputError(f"{path} is damaged: {'.'.join(map(str, mistake['loc']))}: {mistake['msg']}.")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,19 +60,31 @@ def find_run(name: str | Path) -> Path:
 
 
 class Run:
-    """A run that has begun. It is finished once it has `metrics.json`, which is written last."""
+    """A run that has begun. It is finished once it has `metrics.json`, which is written last.
+
+    Args:
+        path: Its folder, or the name of a model that comes with pcgraph.
+
+    Attributes:
+        path: Its folder.
+        record: The content of `run.json`.
+        settings: Its complete settings.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = find_run(path)
         if not (self.path / RECORD).is_file():
-            raise InputError(f"{self.path} is not a run: it has no {RECORD}.")
+            raise InputError(_not_a_run(self.path))
         try:
-            self.record = Record(**read_versioned(self.path / RECORD, FORMAT))
+            self.record = Record(**migrate_record(read_versioned(self.path / RECORD, FORMAT)))
         except ValidationError as error:
-            raise InputError(
-                f"{self.path / RECORD} is damaged: {error.errors()[0]['loc']}"
-            ) from None
+            raise damaged(self.path / RECORD, error) from None
         self.settings = Settings.of(self.record.settings)
+        if missing := _ALWAYS_SET - self.record.settings.keys():
+            raise InputError(f"{self.path / RECORD} is damaged: it has no setting {min(missing)}.")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
 
     @property
     def finished(self) -> bool:
@@ -99,7 +92,29 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return read_json(self.path / METRICS)
+        """The content of `metrics.json`."""
+        metrics = read_json(self.path / METRICS)
+        missing = {"epoch", "test", "parameters", "train_seconds"} - metrics.keys()
+        if missing or not isinstance(metrics["test"], dict) or "clouds" not in metrics["test"]:
+            lacking = min(missing, default="test scores")
+            raise InputError(f"{self.path / METRICS} is damaged: it has no {lacking}.")
+        return metrics
+
+    @property
+    def fold_paths(self) -> list[Path]:
+        """The folder of each fold's run, if this one cross-validates."""
+        count = 0 if self.settings.fold else self.settings.folds or 0
+        return [self.path / f"fold-{fold}" for fold in range(1, count + 1)]
+
+    def up_axis(self, suffix: str) -> str:
+        """The axis that is up in a file with this suffix or, for `""`, in an array."""
+        axes = self.record.axes
+        if not suffix:
+            return next(iter(axes.values())) if len(set(axes.values())) == 1 else "z"
+        if self.record.up and suffix != ".glb":  # glTF's standard fixes its axis
+            return self.record.up
+        typed = None if "" in axes else self.settings.up  # it described files, not arrays
+        return axes.get(suffix) or typed or usual_up_axis(suffix)
 
     def lineage(self) -> list["Run"]:
         """This run, the one that it was fine-tuned from, and so on while they still exist."""
@@ -113,14 +128,17 @@ class Run:
     def write_settings(self) -> None:
         files.write(self.path / "settings.toml", tomli_w.dumps(self.settings.given()))
 
-    def write_history(self, history: list[dict[str, Any]]) -> None:
-        columns = list(dict.fromkeys(key for row in history for key in row))
-        rows = [[row.get(key, "") for key in columns] for row in history]
-        files.write(self.path / HISTORY, csv_text([columns, *rows]))
+
+def _not_a_run(path: Path) -> str:
+    if path.exists():
+        return f"{path} is not a run: it has no {RECORD}."
+    nearby = [str(record.parent) for record in path.parent.glob(f"*/{RECORD}")]
+    shipped = [folder.name for folder in SHIPPED.iterdir()]
+    return f"There is no run {path}. {did_you_mean(str(path), sorted(nearby) + shipped)}"
 
 
 def require_unused(path: Path) -> None:
-    """A run is never written over anything."""
+    """Raise an `InputError` unless `path` is new or empty: a run is never written over anything."""
     if (path / RECORD).exists():
         raise InputError(f"{path} already holds a run. Choose another --out, or use --resume.")
     if path.exists() and any(e.name != _LOCK and e.suffix != files.PARTIAL for e in path.iterdir()):
@@ -128,6 +146,7 @@ def require_unused(path: Path) -> None:
 
 
 def unused_path(stem: str) -> Path:
+    """The first `runs/<stem>-<number>` that does not exist."""
     return next(path for n in count(1) if not (path := Path("runs") / f"{stem}-{n}").exists())
 
 

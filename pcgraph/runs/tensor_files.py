@@ -14,7 +14,7 @@ from pcgraph import files
 from pcgraph.errors import InputError
 
 
-def checksum(tensors: dict[str, Tensor], text: str = "") -> str:
+def _checksum(tensors: dict[str, Tensor], text: str = "") -> str:
     digest = hashlib.sha256(text.encode(errors="replace"))
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
@@ -23,9 +23,11 @@ def checksum(tensors: dict[str, Tensor], text: str = "") -> str:
 
 
 def save(path: Path, tensors: dict[str, Tensor], notes: Any = None) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    """Write `tensors`, with `notes` that JSON can hold."""
+    # Copies, because safetensors refuses one tensor under two names.
+    tensors = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
     text = json.dumps(notes)
-    metadata = {"notes": text, "sha256": checksum(tensors, text)}
+    metadata = {"notes": text, "sha256": _checksum(tensors, text)}
     files.write(path, safetensors.torch.save(tensors, metadata))
 
 
@@ -37,6 +39,6 @@ def load(path: Path) -> tuple[dict[str, Tensor], Any]:
             metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    if metadata.get("sha256") != checksum(tensors, metadata.get("notes", "")):
+    if metadata.get("sha256") != _checksum(tensors, metadata.get("notes", "")):
         raise InputError(f"{path} is damaged: its checksum does not match.")
     return tensors, json.loads(metadata["notes"])

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pcgraph.reporting.text import printable
 from pcgraph.study.results import CellResult, Results
 from pcgraph.study.statistics import Effect
 
@@ -18,7 +19,7 @@ def _style(number: int, cell: CellResult) -> dict[str, Any]:
     return {
         "color": colormaps["tab10"](number % 10),
         "marker": "os^D"[number // 10 % 4],
-        "label": cell.title[-60:],
+        "label": printable(cell.title)[-60:],
     }
 
 
@@ -40,7 +41,7 @@ def _with_legend(figure: Figure) -> Figure:
     return figure
 
 
-def effects_chart(effects: dict[str, dict[str, Effect]]) -> Figure:
+def effects_chart(effects: dict[str, dict[str, Effect]], score: str) -> Figure:
     """A row for each change, with a colour for each of the names that its effects have."""
     figure = Figure(figsize=(9, 1.3 + 0.45 * min(len(effects), 100)), layout="constrained")
     axes = figure.subplots()
@@ -53,23 +54,25 @@ def effects_chart(effects: dict[str, dict[str, Effect]]) -> Figure:
             if effect.interval:
                 axes.plot([100 * end for end in effect.interval], [place, place], color=color)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(effects)), [name[-60:] for name in effects], parse_math=False)
+    axes.set_yticks(
+        range(len(effects)), [printable(name)[-60:] for name in effects], parse_math=False
+    )
     axes.set(
         ylim=(len(effects) - 0.5, -0.5),
-        xlabel="effect on accuracy, in points, with its 95% interval",
+        xlabel=f"effect on {score}, in points, with its 95% interval",
     )
     return _with_legend(figure)
 
 
 def curves_chart(results: Results) -> Figure:
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure, score = Figure(figsize=(10, 4), layout="constrained"), results.task.score
     rows = [
         row for cell in results.finished for run in cell.runs.values() for row in run["history"]
     ]
     splits = [
         split
         for split in ("train", "val", "test")
-        if any(row.get(f"{split}_accuracy") for row in rows)
+        if any(row.get(f"{split}_{score}") for row in rows)
     ]
     for axes, split in zip(
         figure.subplots(1, len(splits), sharey=True, squeeze=False)[0], splits, strict=True
@@ -77,8 +80,8 @@ def curves_chart(results: Results) -> Figure:
         for number, cell in enumerate(results.finished):
             by_epoch = defaultdict(list)
             for row in (row for run in cell.runs.values() for row in run["history"]):
-                if row["phase"] == "train" and row.get(f"{split}_accuracy"):
-                    by_epoch[int(row["epoch"])].append(100 * float(row[f"{split}_accuracy"]))
+                if row["phase"] == "train" and row.get(f"{split}_{score}"):
+                    by_epoch[int(row["epoch"])].append(100 * float(row[f"{split}_{score}"]))
             axes.plot(
                 list(by_epoch),
                 list(map(mean, by_epoch.values())),
@@ -87,7 +90,7 @@ def curves_chart(results: Results) -> Figure:
             )
         axes.set(xlabel="epoch", title={"train": "training", "val": "validation"}.get(split, split))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.axes[0].set_ylabel("accuracy %")
+    figure.axes[0].set_ylabel(f"{results.task.scores[score]} %")
     return _with_legend(figure)
 
 
@@ -105,10 +108,10 @@ def costs_chart(results: Results) -> Figure:
             if (spent := cell.mean(cost)) is not None:
                 axes.plot(
                     factor * spent,
-                    100 * (cell.mean("test_accuracy") or 0),
+                    100 * (cell.mean(results.test_score) or 0),
                     linestyle="",
                     **_style(number, cell),
                 )
         axes.set(xlabel=name, xlim=(0, 1.1 * axes.get_xlim()[1]))
-    figure.axes[0].set_ylabel("test accuracy %")
+    figure.axes[0].set_ylabel(f"test {results.task.scores[results.task.score]} %")
     return _with_legend(figure)

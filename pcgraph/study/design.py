@@ -1,13 +1,16 @@
 """What a study varies, and which of its cells are compared. This module does not load torch."""
 
+from contextlib import suppress
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from pcgraph.config.data_names import NAMED_DATA
-from pcgraph.config.settings import ModelOptions, Settings, option_name, read_toml
+from pcgraph.config.data_names import absolute, is_path
+from pcgraph.config.options import option_name
+from pcgraph.config.registry import MODELS, all_options
+from pcgraph.config.settings import Settings, read_toml
 from pcgraph.errors import InputError
 from pcgraph.runs.folder import find_run
 
@@ -29,11 +32,16 @@ class Comparison(NamedTuple):
 
 
 class Study(BaseModel):
-    """
+    """A design of runs. Make one with `Study.of`, from a dict laid out like a study's TOML file.
+
     Attributes:
+        title: The report's heading.
+        about: What the study asks, for the report.
+        protocol: Which form is run, of a study that has a quick one.
         design: `grid` runs every combination of `vary`, and `one-at-a-time` changes one factor from
             `base`. `rows` runs each of `rows`, and `chain` adds each row to those before it.
         base: Settings for every cell.
+        vary: Each factor's levels.
         rows: Each holds settings, and perhaps a `name`.
         seeds: A list, or a count from 0.
         corruptions: Whether to score each run under the corruptions too.
@@ -145,13 +153,12 @@ class Study(BaseModel):
                 raise InputError(f"Two different rows are named {row['name']!r}.")
             change = {key: value for key, value in row.items() if key != "name"}
             if "model" in change:  # the last model's options may not be this one's
-                carried = {
-                    key: v for key, v in carried.items() if key not in ModelOptions.model_fields
-                }
+                carried = {key: v for key, v in carried.items() if key not in all_options(MODELS)}
             cells[row["name"]] = carried = (carried if self.design == "chain" else {}) | change
         return cells
 
     def comparisons(self, cells: dict[str, Values]) -> list[Comparison]:
+        """The effects that the design measures among `cells`."""
         names = list(cells)
         if self.design == "chain":
             return [
@@ -191,6 +198,7 @@ def read_study(source: str, quick: bool = False) -> Values:
 
 
 def label(value: Any) -> str:
+    """A setting's value as `--vary` takes it."""
     if isinstance(value, list | tuple):
         return "+".join(map(label, value)) or "none"
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -203,13 +211,19 @@ def cell_name(change: Values) -> str:
 def _checked(values: Values) -> Values:
     if "seed" in values:
         raise InputError("A study sets each run's seed itself. Use --seeds.")
-    settings = Settings.of(values).model_dump(mode="json")
-    checked = {name: settings[name] for name in (key.replace("-", "_") for key in values)}
-    for name in checked.keys() & {"data", "init"}:  # so that the study can go on from any folder
-        if name == "init":
-            checked[name] = str(find_run(Path(checked[name]).expanduser()).resolve())
-        elif checked[name] not in NAMED_DATA:
-            checked[name] = str(Path(checked[name]).expanduser().resolve())
+    settings, options = Settings.of(values).given(), all_options()
+    checked = {name: settings.get(name) for name in (key.replace("-", "_") for key in values)}
+    for name, value in checked.items():
+        if value is None:
+            continue
+        if name == "init":  # paths are absolute, so that the study can go on from any folder
+            checked[name] = str(find_run(Path(value).expanduser()).resolve())
+        elif name == "labels" or (name == "data" and is_path(value)):
+            checked[name] = absolute(value)
+        elif name in options:
+            with suppress(InputError):  # it may be another model's, of another type
+                parsed = options[name].parse(name, value)
+                checked[name] = list(parsed) if isinstance(parsed, tuple) else parsed
     return checked
 
 

@@ -3,20 +3,20 @@
 import statistics
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import torch
-
+from pcgraph import files
+from pcgraph.config.plugins import pack_registrations, unpack_registrations
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset
-from pcgraph.inference import test_sets as evaluation
+from pcgraph.datasets import find_source
+from pcgraph.inference.held_out import HeldOut, load_held_out
 from pcgraph.inference.predictor import Predictor
-from pcgraph.models import MODELS
+from pcgraph.inference.robustness import under_corruption
 from pcgraph.progress import SILENT
-from pcgraph.runs.folder import METRICS, RECORD, read_json, write_json
+from pcgraph.runs.folder import HISTORY, METRICS, RECORD, read_json, write_json
 from pcgraph.training import fit
 from pcgraph.training.allocator import keep_freed_pages
 
@@ -33,39 +33,49 @@ def read_measures(run: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Job:
-    """`model` is the pickled class, since only the first process knows what a user registered."""
+    """`registrations` carries the user's own model, loss and augmentations to the worker."""
 
     settings: Settings
     path: Path
     corruptions: bool
-    model: bytes
+    registrations: bytes
 
     @staticmethod
     def of(settings: Settings, path: Path, corruptions: bool) -> "Job":
-        return Job(settings, path, corruptions, cloudpickle.dumps(MODELS[settings.model]))
+        return Job(settings, path, corruptions, pack_registrations(settings))
 
     @property
     def done(self) -> bool:
         wanted = "corruptions" if self.corruptions else "latency_seconds"
         return (self.path / METRICS).exists() and wanted in read_measures(self.path)
 
+    @property
+    def epochs_done(self) -> int:
+        """As far as its history says. On Windows that cannot be read while it is replaced."""
+        with suppress(OSError):
+            return min(
+                (self.path / HISTORY).read_bytes().count(b"\n") - 1, self.settings.epochs or 0
+            )
+        return 0
+
     def __call__(self) -> str | None:
         """Train or resume, and measure. Returns the error in one line, if there is one."""
         keep_freed_pages()
         try:
-            MODELS[self.settings.model] = cloudpickle.loads(self.model)
+            unpack_registrations(self.registrations)
             if (self.path / RECORD).exists():
                 fit.resume(self.path, SILENT, self.settings.device)
             else:
-                fit.train(self.settings, self.path)
+                source = find_source(self.settings.data, self.settings.labels)
+                fit.start(self.settings, source, self.path)
             predictor = Predictor(self.path, self.settings.device, self.settings.backend)
-            dataset = evaluation.load_test_set(predictor)
-            measures: dict[str, Any] = {"latency_seconds": _latency(predictor, dataset)}
+            held_out = load_held_out(predictor)
+            measures: dict[str, Any] = {"latency_seconds": _latency(held_out)}
             if self.corruptions:
-                measures["corruptions"] = evaluation.robustness(predictor, dataset)
+                measures["corruptions"] = under_corruption(held_out)
             write_json(self.path / MEASURES, measures)
         except Exception as error:
-            error_log(self.path).write_text(f"{error}\n\n{traceback.format_exc()}", "utf-8")
+            files.write(error_log(self.path), f"{error}\n\n{traceback.format_exc()}")
             return str(error).partition("\n")[0] or type(error).__name__
         return None
 
@@ -76,12 +86,12 @@ class Job:
         return DelayedSubmission(self)
 
 
-def _latency(predictor: Predictor, dataset: CloudDataset) -> float:
-    """Seconds to classify the largest test cloud alone."""
-    largest = dataset.subset(torch.arange(len(dataset)) == dataset.sizes.argmax())
-    cloud, seconds = [largest.view(predictor.preparation).values.numpy()], []
+def _latency(held_out: HeldOut) -> float:
+    """Seconds to predict for the largest test cloud alone."""
+    predictor, clouds = held_out.parts[0]
+    cloud, seconds = clouds.view([clouds.sizes.argmax()]), []
     for _ in range(25):
         started = time.perf_counter()
-        predictor.classify(cloud)
+        predictor.task.decode(predictor.network(cloud))
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds)

@@ -1,23 +1,32 @@
 """A study's cells, checked, and the run folder of each cell and seed."""
 
+import json
 import re
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import BaseModel, ValidationError
 
+from pcgraph.config.checks import check_together
 from pcgraph.config.settings import Settings
+from pcgraph.datasets.sources.base import Source
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 from pcgraph.runs import folder as run_folder
 from pcgraph.runs.folder import RECORD
-from pcgraph.study.design import Comparison, Study
-from pcgraph.training.data import data_key, prepare_data
+from pcgraph.runs.migrations import migrate_settings, relocated
+from pcgraph.runs.record import Record
+from pcgraph.runs.weights import network_for
+from pcgraph.study.design import BUILT_IN, Comparison, Study, read_study
+from pcgraph.tasks import task_class
+from pcgraph.training.data import RunData, check_points, data_key, request_for, split_key
 from pcgraph.training.defaults import resolve
 from pcgraph.training.devices import choose_device
+from pcgraph.training.recording import new_record
 
-FORMAT = 1
+FORMAT = 2
 PLAN = "study.json"
 
 
@@ -39,22 +48,42 @@ class Plan(BaseModel):
 
 
 def read_plan(out: Path) -> Plan:
+    """The plan of the study in `out`, as this release would have written it."""
     if not (out / PLAN).is_file():
         raise InputError(f"{out} is not a study: it has no {PLAN}.")
     try:
-        return Plan(**run_folder.read_versioned(out / PLAN, FORMAT))
+        plan = Plan(**run_folder.read_versioned(out / PLAN, FORMAT))
     except ValidationError as error:
-        raise InputError(f"{out / PLAN} is damaged: {error.errors()[0]['loc']}") from None
+        raise run_folder.damaged(out / PLAN, error) from None
+    study = plan.study
+    study.base = migrate_settings(study.base, plan.format)
+    study.rows = [migrate_settings(row, FORMAT) for row in study.rows]
+    if "init" in study.vary:
+        study.vary["init"] = [relocated(run) for run in study.vary["init"]]
+    for cell in plan.cells:
+        cell.settings = migrate_settings(cell.settings, plan.format)
+    if original := built_in(study):  # format 1's text named ModelNet40, whatever the data was
+        study.about = original.about
+    return plan
 
 
-def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
-    """Check every cell against its data and device. Segments that `out` has already are kept."""
+def built_in(study: Study) -> Study | None:
+    """The built-in study that `study` began as, if any."""
+    originals = (Study.of(read_study(name)) for name in BUILT_IN if study.protocol)
+    return next((original for original in originals if original.title == study.title), None)
+
+
+def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) -> Plan:
+    """Check every cell against its data, and against its device if it is to be trained `here`.
+
+    Runs that `out` has already are kept.
+    """
     earlier = []
     if (out / PLAN).exists():
         plan = read_plan(out)
         earlier = plan.cells
         for cell in earlier:  # a setting may be newer than the study
-            cell.settings = resolve(Settings.of(cell.settings)).given()
+            cell.settings = resolve(Settings.of(cell.settings))[0].given()
         study = plan.study.extended(study, [cell.settings for cell in earlier])
     elif (out / RECORD).exists():
         raise InputError(f"{out} holds a single run. Choose another --out.")
@@ -64,9 +93,9 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
     def identity(settings: Settings) -> str:
         """Where a run is trained does not make it another run, unless that is what varies."""
         varied = any("device" in change for change in changes.values())
-        return settings.model_dump_json(exclude=None if varied else {"device"})
+        return json.dumps(settings.given() | ({} if varied else {"device": ""}), sort_keys=True)
 
-    changes, checked_data = study.cells(), set()
+    changes, checker = study.cells(), _Checker(progress, here)
     folders = {
         identity(Settings.of(cell.settings | {"seed": seed})): folder
         for cell in earlier
@@ -75,22 +104,23 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
     cells: list[Cell] = []
     for name, change in changes.items():
         try:
-            settings = resolve(Settings.of(study.base | change), progress)
-            choose_device(settings.device, settings.backend)
-            if (key := (data_key(settings), settings.val)) not in checked_data:
-                prepare_data(settings, progress)
-                checked_data.add(key)
+            settings, source = resolve(Settings.of(study.base | change), progress)
+            if not any(identity(settings.replace(seed=seed)) in folders for seed in study.seeds):
+                check_together(settings)  # a cell that has begun is past refusing
+            checker.check(settings, source)
         except InputError as error:
             raise InputError(f"In the cell {name}: {error}") from None
         runs = {}
         for seed in study.seeds:
-            wanted = identity(settings.model_copy(update={"seed": seed}))
+            wanted = identity(settings.replace(seed=seed))
             if wanted not in folders:
                 folders[wanted] = _new_folder(name, seed, out, set(folders.values()))
             runs[seed] = folders[wanted]
         # A factor's level may be the base itself.
         if not (study.design == "one-at-a-time" and cells and runs == cells[0].runs):
             cells.append(Cell(name=name, settings=settings.given(), runs=runs))
+    if len({cell.settings["task"] for cell in cells}) > 1:
+        raise InputError("The cells of a study must have one task, or their scores would differ.")
     planned = {folder for cell in cells for folder in cell.runs.values()}
     if lost := [cell.name for cell in earlier if not planned >= set(cell.runs.values())]:
         raise InputError(
@@ -99,6 +129,26 @@ def make_plan(study: Study, out: Path, progress: Progress) -> Plan:
         )
     kept = {cell.name: changes[cell.name] for cell in cells}
     return Plan(study=study, cells=cells, comparisons=study.comparisons(kept))
+
+
+class _Checker:
+    """Finds what would stop a cell's runs. Cells with the same data read it once."""
+
+    def __init__(self, progress: Progress, here: bool) -> None:
+        self.progress, self.here = progress, here
+        self.records: dict[tuple[Any, ...], Record] = {}
+
+    def check(self, settings: Settings, source: Source) -> None:
+        if self.here:
+            choose_device(settings.device, settings.backend)
+        key = data_key(settings), split_key(settings), settings.val
+        if key not in self.records:
+            data = RunData.read(source, settings, request_for(settings, self.progress))
+            task_class(settings)(settings, data.clouds.classes).check(data.clouds)
+            check_points(settings, data.clouds)
+            self.records[key] = new_record(settings, data, data.split(settings))
+        with torch.device("meta"):  # which allocates nothing
+            network_for(settings, self.records[key])
 
 
 def _new_folder(name: str, seed: int, out: Path, taken: set[str]) -> str:

@@ -19,7 +19,7 @@ PAGE = "report.html"
 class Section:
     heading: str
     text: str
-    table: summaries.Table | None = None
+    table: tables.Table | None = None
     figure: Figure | None = None
 
     @property
@@ -28,7 +28,8 @@ class Section:
 
 
 def _sections(results: Results) -> list[Section]:
-    order = "in the study's order" if results.why_unranked else "ranked on validation accuracy"
+    score = results.task.scores[results.task.score]
+    order = "in the study's order" if results.why_unranked else f"ranked on validation {score}"
     sections = [
         Section(
             "Scores",
@@ -45,17 +46,24 @@ def _sections(results: Results) -> list[Section]:
         )
         sections.append(
             Section(
-                "Effects", method, summaries.effects_table(results), charts.effects_chart(effects)
+                "Effects",
+                method,
+                summaries.effects_table(results),
+                charts.effects_chart(effects, score),
             )
         )
     if table := summaries.corruptions_table(results):
         sections.append(
-            Section("Robustness", "Test accuracy % under each corruption, over five levels.", table)
+            Section("Robustness", f"Test {score} % under each corruption, over five levels.", table)
         )
     timed = "Times are as measured during the study, beside whatever else was running."
     sections += [
-        Section("Accuracy by epoch", "The mean over seeds.", figure=charts.curves_chart(results)),
-        Section("Accuracy against cost", timed, figure=charts.costs_chart(results)),
+        Section(
+            f"{score.capitalize()} by epoch",
+            "The mean over seeds.",
+            figure=charts.curves_chart(results),
+        ),
+        Section(f"{score.capitalize()} against cost", timed, figure=charts.costs_chart(results)),
     ]
     if len(table := summaries.confusions_table(results)) > 1:
         sections.append(Section("Most confused", "On the test set, over all runs.", table))
@@ -63,18 +71,24 @@ def _sections(results: Results) -> list[Section]:
 
 
 def write_report(out: str | Path) -> Results:
-    """Report on the runs that have finished so far."""
+    """Write the report on the runs that have finished so far into the study's folder, `out`.
+
+    Returns:
+        What it was made from. Its `cells` have each run's scores.
+    """
     out = Path(out)
     results = read_results(out)
-    title, summary = results.plan.study.title or out.resolve().name, summaries.summary(results)
+    title = results.plan.study.title or out.resolve().name
+    answer, caveats = summaries.answer(results), summaries.caveats(results)
     sections = _sections(results) if results.finished else []
+    settings = Section("Settings", results.plan.study.about, summaries.settings_table(results))
     markdown = [
         f"# {tables.markdown_escaped(title)}\n",
-        *(f"{tables.markdown_escaped(line)}\n" for line in summary),
+        *(f"{tables.markdown_escaped(line)}\n" for line in answer + caveats),
     ]
     markdown += [
-        f"## {s.heading}\n\n{s.text}\n\n{tables.markdown_text(s.table)}"
-        for s in sections
+        f"## {s.heading}\n\n{tables.markdown_escaped(s.text)}\n\n{tables.markdown_text(s.table)}"
+        for s in (*sections, settings)
         if s.table
     ]
     latex = [
@@ -89,7 +103,15 @@ def write_report(out: str | Path) -> Results:
         "effects.csv": tables.csv_text(summaries.effects_csv(results)),
         "tables.tex": "\n".join(latex),
     }
-    page = pages.render(PAGE, title=title, summary=summary, sections=sections, downloads=texts)
+    page = pages.render(
+        PAGE,
+        title=title,
+        answer=answer,
+        caveats=caveats,
+        sections=sections,
+        downloads=texts,
+        settings=settings,
+    )
     for name, text in (texts | {PAGE: page}).items():
         files.write(out / name, text)
     return results

@@ -1,20 +1,12 @@
 """A study's results as sentences and tables. A table's first row is its headings."""
 
-from collections import Counter
-
+from pcgraph.errors import listing
+from pcgraph.reporting.intervals import interval_text
+from pcgraph.reporting.tables import Table
 from pcgraph.study.design import label
-from pcgraph.study.results import FIGURES, CellResult, Results
+from pcgraph.study.results import COSTS, CellResult, Results
 from pcgraph.study.statistics import Effect, mean_and_spread
 
-Table = list[list[object]]
-
-_SCORES = {
-    "val_accuracy": "validation %",
-    "test_accuracy": "test %",
-    "test_mean_class_accuracy": "test mean class %",
-    "corrupted_accuracy": "corrupted %",
-}
-_EFFECTS = {"val_accuracy": "validation", "test_accuracy": "test"}
 _PROTOCOLS = {
     "full": "This is the full protocol.",
     "quick": "This is the quick form, sized for a CPU: its figures are not "
@@ -23,13 +15,14 @@ _PROTOCOLS = {
 
 
 def conclusion(results: Results) -> str:
+    """Which cell is best on validation data, and whether its lead is more than noise."""
     if not results.finished:
         return "No run has finished."
     if reason := results.why_unranked:
         return f"No winner is picked: {reason}."
     best, *others = results.ranked
     sentence = f"Best on validation data: {best.name}."
-    lead = results.effect([(others[0].name, best.name)], "val_accuracy") if others else None
+    lead = results.effect([(others[0].name, best.name)], results.val_score) if others else None
     if lead is None:
         return sentence
     if abs(lead.mean) < 1e-12:
@@ -40,24 +33,61 @@ def conclusion(results: Results) -> str:
     return f"{sentence} Its lead of {100 * lead.mean:.2f} points over {others[0].name} {judged}."
 
 
-def summary(results: Results) -> list[str]:
-    study, settings = results.plan.study, [cell.settings for cell in results.plan.cells]
-    shared = {
-        key: value
-        for key, value in settings[0].items()
-        if all(s.get(key) == value for s in settings)
-    }
-    lines = [study.about, _PROTOCOLS.get(study.protocol or "", ""), conclusion(results)]
+def answer(results: Results) -> list[str]:
+    """What the study found, in a few sentences: the best cell, and each change's verdict."""
+    by_verdict: dict[tuple[str, str], list[str]] = {}
+    for name, by_split in effects(results).items():
+        split, effect = next(iter(by_split.items()))  # validation, where there is any
+        if effect.interval:
+            found = by_verdict.setdefault((effect.verdict, split), [])
+            found.append(f"{name} ({in_points(effect)[0]} points)")
+    order = sorted(by_verdict, key=lambda key: (key[0] not in ("helps", "hurts"), key))
+    return [
+        conclusion(results),
+        *(
+            f"{v.capitalize()}, on {split} data: {'; '.join(by_verdict[v, split])}."
+            for v, split in order
+        ),
+    ]
+
+
+def caveats(results: Results) -> list[str]:
+    """What a reader must know before trusting the answer."""
+    study = results.plan.study
+    lines = [_PROTOCOLS[study.protocol]] if study.protocol else []
+    if results.reported.keys() < study.reported.keys() & results.cells.keys():
+        classes = {c for cell in results.finished for r in cell.runs.values() for c in r["classes"]}
+        lines.append(
+            "Published figures are left out where the classes are not the published ones, whatever "
+            f"a cell is called. The classes here are {listing(sorted(classes))}."
+        )
     if any(cell.chosen_on_test for cell in results.finished):
         lines.append("† The epoch was chosen on the test set, which flatters the test scores.")
     if results.data_changed:
         lines.append("The data changed between runs, so their scores are not comparable.")
     if results.problems:
         more = f"; and {len(results.problems) - 20} more" if len(results.problems) > 20 else ""
-        lines.append(f"Segments with no result: {'; '.join(results.problems[:20])}{more}")
-    common = ", ".join(f"{key} {label(value)}" for key, value in shared.items() if key != "seed")
-    lines.append(f"Seeds {', '.join(map(str, study.seeds))}. In every cell: {common}.")
-    return [line for line in lines if line]
+        lines.append(f"Runs with no result: {'; '.join(results.problems[:20])}{more}")
+    return lines
+
+
+def settings_table(results: Results) -> Table:
+    """The seeds, and the settings that every cell has."""
+    first, *others = (cell.settings for cell in results.plan.cells)
+    table: Table = [["setting", "value"], ["seeds", ", ".join(map(str, results.plan.study.seeds))]]
+    for name, value in first.items():
+        if name != "seed" and all(other.get(name) == value for other in others):
+            table.append([name, label(value)])
+    return table
+
+
+def _score_headings(results: Results) -> dict[str, str]:
+    main, *others = results.task.scores
+    headings = {f"val_{main}": "validation %", f"test_{main}": "test %"}
+    for score in others:
+        name = results.task.scores[score].removesuffix(results.task.scores[main]).strip()
+        headings[f"test_{score}"] = f"test {name} %"
+    return headings | {f"corrupted_{main}": "corrupted %"}
 
 
 def _percent(cell: CellResult, figure: str) -> str:
@@ -68,49 +98,39 @@ def _percent(cell: CellResult, figure: str) -> str:
 
 
 def scores_table(results: Results) -> Table:
-    figures = [
-        figure for figure in _SCORES if any(cell.by_seed(figure) for cell in results.finished)
-    ]
-    reported = results.plan.study.reported
-    table: Table = [
-        [
-            "cell",
-            "seeds",
-            *(_SCORES[figure] for figure in figures),
-            *["published %"] * bool(reported),
-        ]
-    ]
-    for cell in results.ranked:
-        published = [reported.get(cell.name, "")] * bool(reported)
-        table.append(
-            [
-                cell.title,
-                len(cell.runs),
-                *(_percent(cell, figure) for figure in figures),
-                *published,
-            ]
-        )
-    return table
+    """Each cell's mean and spread over seeds. Columns that would be empty are left out."""
+    columns: dict[str, list[object]] = {"seeds": [len(cell.runs) for cell in results.ranked]}
+    for figure, heading in _score_headings(results).items():
+        columns[heading] = [_percent(cell, figure) for cell in results.ranked]
+        if figure == results.test_score:
+            intervals = (cell.test_interval for cell in results.ranked)
+            columns["95% over clouds"] = [interval_text(found or ()) for found in intervals]
+    reported = results.reported
+    columns["published %"] = [reported.get(cell.name, "") for cell in results.ranked]
+    filled = {heading: column for heading, column in columns.items() if any(column)}
+    rows = zip((cell.title for cell in results.ranked), *filled.values(), strict=True)
+    return [["cell", *filled], *map(list, rows)]
 
 
 def scores_csv(results: Results) -> Table:
     """Unrounded, as fractions."""
-    headings = [f"{figure}{suffix}" for figure in FIGURES for suffix in ("", "_sd")]
+    figures = [*_score_headings(results), *COSTS]
+    headings = [f"{figure}{suffix}" for figure in figures for suffix in ("", "_sd")]
     table: Table = [["cell", "seeds", "chosen_on_test", *headings]]
     for cell in results.ranked:
-        values = [value for figure in FIGURES for value in mean_and_spread(cell.by_seed(figure))]
+        values = [value for figure in figures for value in mean_and_spread(cell.by_seed(figure))]
         table.append([cell.name, len(cell.runs), cell.chosen_on_test, *values])
     return table
 
 
 def effects(results: Results) -> dict[str, dict[str, Effect]]:
-    """For each comparison that has results, its effect on validation and on test accuracy."""
-    found = {}
+    """For each comparison that has results, its effect on validation and on test data."""
+    found, splits = {}, {results.val_score: "validation", results.test_score: "test"}
     for name, pairs in results.plan.comparisons:
         mark = " †" * any(results.cells[cell].chosen_on_test for pair in pairs for cell in pair)
         by_split = {
             split: effect
-            for figure, split in _EFFECTS.items()
+            for figure, split in splits.items()
             if (effect := results.effect(pairs, figure))
         }
         if by_split:
@@ -149,28 +169,19 @@ def effects_csv(results: Results) -> Table:
     return table
 
 
-def confusions_table(results: Results, most: int = 10) -> Table:
-    mistakes: Counter[tuple[str, str]] = Counter()
-    totals: Counter[str] = Counter()
-    for test in (run["test"] for cell in results.finished for run in cell.runs.values()):
-        classes = list(test["class_accuracy"])
-        for true, counts in zip(classes, test["confusion"], strict=True):
-            totals[true] += sum(counts)
-            mistakes.update(
-                {(true, c): n for c, n in zip(classes, counts, strict=True) if n and c != true}
-            )
-    shares = sorted(
-        ((n / totals[true], true, taken) for (true, taken), n in mistakes.items()), reverse=True
-    )
-    table: Table = [["class", "taken for", "share of the class"]]
-    return table + [[true, taken, f"{share:.1%}"] for share, true, taken in shares[:most]]
+def confusions_table(results: Results) -> Table:
+    """The commonest mistakes on the test set, over all runs."""
+    tests = [run["test"] for cell in results.finished for run in cell.runs.values()]
+    return results.task.confusions_table(tests)
 
 
 def corruptions_table(results: Results) -> Table:
     table: Table = []
     for cell in results.ranked:
         if runs := [
-            run["corruptions"]["accuracy"] for run in cell.runs.values() if "corruptions" in run
+            run["corruptions"][results.task.score]
+            for run in cell.runs.values()
+            if "corruptions" in run
         ]:
             levels = {name: [share for run in runs for share in run[name]] for name in runs[0]}
             table = table or [["cell", *(name.replace("_", " ") for name in levels)]]

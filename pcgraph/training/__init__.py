@@ -1,1 +1,1 @@
-"""Settings, the training loop, run folders and trained classifiers."""
+"""From settings to a finished run."""

@@ -1,136 +1,190 @@
-"""A run's data: loaded, checked and split."""
+"""A run's data: read, split and checked."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
+import numpy as np
 
-from pcgraph import datasets
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset
-from pcgraph.datasets.dataset import stratified_mask
-from pcgraph.datasets.sources.base import Request, Splits
-from pcgraph.errors import InputError
-from pcgraph.progress import Progress
-from pcgraph.runs import tensor_files
+from pcgraph.datasets import CloudDataset, identical_shapes
+from pcgraph.datasets import splits as splitting
+from pcgraph.datasets.dataset import TEST, VAL
+from pcgraph.datasets.sources.base import Request, Source
+from pcgraph.datasets.splits import TEST_SHARE, Splits, groups_of, own_split
+from pcgraph.errors import InputError, listing
+from pcgraph.io.columns import Columns
+from pcgraph.progress import SILENT, Progress
+from pcgraph.runs import migrations
 from pcgraph.runs.folder import Run
-from pcgraph.training.build import build_preparation
+from pcgraph.runs.record import read_hashes
+from pcgraph.transforms import Preparation
 
-
-def load_splits(settings: Settings, progress: Progress, **options: Any) -> Splits:
-    """`options` are further fields of the `Request`."""
-    preparation = build_preparation(settings)
-    if settings.sampling != "fixed":  # keep as many again to draw from
-        preparation = replace(preparation, points=2 * preparation.points)
-    request = Request(
-        preparation, settings.classes, settings.up, settings.skip_bad, progress, **options
-    )
-    return datasets.find_source(settings.data).load(request)
+NOTHING_SEEN = np.empty(0, np.uint64)
 
 
 def data_key(settings: Settings) -> tuple[Any, ...]:
-    """Equal for settings that load the same clouds."""
-    chosen = settings.data, settings.classes, settings.up, settings.skip_bad
-    return *chosen, settings.sampling, build_preparation(settings)
+    """Equal for settings that read the same clouds."""
+    chosen = settings.data, settings.labels, settings.columns, settings.classes, settings.up
+    return *chosen, settings.skip_bad, settings.sampling, Preparation.of(settings)
 
 
-def fingerprint(splits: Splits) -> str:
-    parts = {"train": splits.train, "test": splits.test}
-    tensors = {
-        f"{name}/{key}": getattr(part, key)
-        for name, part in parts.items()
-        for key in ("values", "sizes", "y")
-    }
-    return tensor_files.checksum(tensors, repr((splits.train.classes, sorted(splits.validation))))
+def split_key(settings: Settings) -> tuple[Any, ...]:
+    """Equal for settings that test on the same part of their data."""
+    return settings.test, settings.folds, settings.fold, settings.grouped
+
+
+def request_for(settings: Settings, progress: Progress = SILENT) -> Request:
+    """How complete `settings` have their data read."""
+    stored = Preparation.of(settings)
+    if settings.sampling != "fixed":  # keep as many again to draw from
+        stored = replace(stored, points=2 * stored.points)
+    # With --init they may be the earlier run's, and the new files of another kind.
+    columns = replace(Columns.parse(settings.columns), remembered=settings.init is not None)
+    return Request(stored, settings.classes, settings.up, columns, settings.skip_bad, progress)
 
 
 @dataclass(frozen=True)
 class RunData:
-    """`splits.train` is all the training data, and `fit` what is left of it beside `val`."""
+    """All the `clouds` of a `source`, as it read them for a `request`, before any split."""
 
-    splits: Splits
-    fit: CloudDataset
-    val: CloudDataset | None
+    source: Source
+    request: Request
+    clouds: CloudDataset
+
+    @staticmethod
+    def read(source: Source, settings: Settings, request: Request | None = None) -> "RunData":
+        """Prepare the clouds for a model with these complete `settings`."""
+        request = request or request_for(settings)
+        clouds = CloudDataset(source.read(request), Preparation.of(settings))
+        return RunData(source, request, clouds)
+
+    def split(self, settings: Settings, seen: np.ndarray = NOTHING_SEEN) -> Splits:
+        """`seen` has the hashes of clouds that the first weights were trained on: no test has them.
+
+        The test set is empty only for cross-validation on data that has none of its own.
+        """
+        clouds, is_test = self.clouds, own_split(self.clouds, TEST)
+        if is_test.any() and settings.test:
+            raise InputError("--test is for data without a test split, and this data has one.")
+        if settings.fold:
+            clouds = clouds.subset(~is_test)
+            is_test = _folds(clouds, settings) == settings.fold
+        elif not is_test.any() and not settings.folds:
+            is_test = self.source.hold_out(clouds, settings.test or TEST_SHARE, settings.grouped)
+            if not is_test.any():
+                raise InputError(
+                    "The data has no test clouds. A class needs at least two distinct clouds, "
+                    "in different groups."
+                )
+        train, test = clouds.subset(~is_test), clouds.subset(is_test).without(seen)
+        if is_test.any() and len(test) == 0:
+            raise InputError(
+                "The --init run was trained on every test cloud, so none can score this one."
+            )
+        if not settings.val or len(train) == 0:
+            return Splits(train, test, train)
+        is_val = own_split(train, VAL)
+        if not is_val.any():
+            y, groups = train.y.numpy(), groups_of(train, settings.grouped)
+            order = splitting.at_random(y, settings.seed)
+            is_val = splitting.hold_out(y, groups, order, settings.val)
+        if not is_val.any():
+            raise InputError("There are too few clouds a class for validation. Use --select final.")
+        return Splits(train, test, train.subset(~is_val), train.subset(is_val))
+
+    def split_as(self, run: Run) -> Splits | None:
+        """The splits that `run` began with, or None if the data has changed since."""
+        splits = self.split(run.settings, read_hashes(run.record.inherited))
+        same = migrations.fingerprint(splits, run.record.format) == run.record.fingerprint
+        return splits if same else None
 
 
-def unseen(dataset: CloudDataset, seen: set[str], progress: Progress) -> CloudDataset:
-    """Without the clouds that a model has been trained on, which are no test of it."""
-    fresh = dataset.without(seen)
-    if len(fresh) < len(dataset):
-        progress.note(
-            f"Left out of the test: {len(dataset) - len(fresh):,} clouds that "
-            "the model was trained on."
+def _folds(clouds: CloudDataset, settings: Settings) -> np.ndarray:
+    assert settings.folds is not None
+    groups = groups_of(clouds, settings.grouped)
+    if (count := len(np.unique(groups))) < settings.folds:
+        raise InputError(
+            f"--folds is {settings.folds}, but there are only {count} distinct clouds or groups."
         )
-    return fresh
+    order = splitting.by_name(clouds.names)
+    return splitting.assign_folds(clouds.y.numpy(), groups, order, settings.folds)
 
 
-def seen_by(run: Run, settings: Settings, load: Callable[[Settings], CloudDataset]) -> set[str]:
-    """The hashes of the clouds that `run` was trained on, with those of `load(settings)` that it,
-    or a run that it started from, saw prepared in another way."""
-    seen = run.record.seen
+def check_points(settings: Settings, clouds: CloudDataset) -> None:
+    """Raise an `InputError` if no cloud has the points that `settings` ask for."""
+    assert settings.points is not None
+    largest = int(clouds.sizes.max())
+    if settings.points > largest:
+        raise InputError(f"--points is {settings.points}, but no cloud has more than {largest}.")
+    if settings.sampling == "resampled" and settings.points == largest:
+        raise InputError(
+            f"--sampling resampled needs points to spare, but no cloud has more than {largest}."
+        )
+
+
+def seen_by(run: Run, data: RunData) -> np.ndarray:
+    """The hashes of the clouds that have shaped `run`, with those that they have in `data`."""
+    seen = [run.record.seen]
     for earlier in run.lineage():
-        same_files = settings.model_copy(
-            update=earlier.settings.model_dump(include={"points", "sampling", "normalize"})
-        )
-        from_files = "" not in earlier.record.axes  # arrays are hashed before any preparation
-        if from_files and data_key(same_files) != data_key(settings):
-            then, now = load(same_files), load(settings)
-            names = {name for name, key in zip(then.names, then.hashes, strict=True) if key in seen}
-            seen |= {key for name, key in zip(now.names, now.hashes, strict=True) if name in names}
-    return seen
+        # Format 1 hashed files only once they were prepared, so prepare these as it did.
+        if earlier.record.format == 1 and "" not in earlier.record.axes:
+            preparation = request_for(earlier.settings).preparation
+            then = replace(data.request, preparation=preparation, file_axis=earlier.up_axis)
+            then = replace(then, up=earlier.settings.up, skip_bad=True, progress=SILENT)
+            with suppress(InputError):  # files that it could not read were not among its own
+                index = data.source.read(then).store.index
+                seen.append(index["origin"][np.isin(index["hash"], seen[0])])
+    return np.unique(np.concatenate(seen))
 
 
-def prepare_data(
-    settings: Settings, progress: Progress, inherited: set[str] | None = None
-) -> RunData:
-    """`inherited` holds the hashes of the clouds that the initial weights were trained on."""
-    splits = load_splits(settings, progress)
-    had_test = len(splits.test) > 0
-    splits = replace(splits, test=unseen(splits.test, inherited or set(), progress))
-    if had_test and len(splits.test) == 0:
-        raise InputError(
-            "The --init run was trained on every test cloud, so none can score this one."
-        )
-    train = splits.train
-    if len(train.y.unique()) < 2:
-        raise InputError("Training needs clouds of at least two classes.")
-    if len(splits.test) == 0:
-        raise InputError("The data has no test clouds. Each class needs at least two files.")
-    assert settings.points is not None and settings.val is not None
-    most = int(train.sizes.max())
-    if settings.points > most:
-        raise InputError(f"--points is {settings.points}, but no cloud has more than {most}.")
-    if settings.sampling == "resampled" and settings.points == most:
-        raise InputError(
-            f"--sampling resampled needs points to spare, but no cloud has more than {most}."
-        )
-
-    held = stratified_mask(train.y, settings.val, settings.seed)
-    if settings.val and splits.validation:
-        held = torch.tensor([name in splits.validation for name in train.names])
-    if settings.val and not held.any():
-        raise InputError("There are too few clouds a class for validation. Use --select final.")
-    return RunData(splits, train.subset(~held), train.subset(held) if settings.val else None)
-
-
-def describe(data: RunData, settings: Settings, progress: Progress) -> None:
-    splits = data.splits
-    progress.note(f"Data: {datasets.find_source(settings.data).title}")
-    axes = ", ".join(f"{suffix} {axis} up".strip() for suffix, axis in splits.axes.items())
+def describe(data: RunData, splits: Splits, settings: Settings, progress: Progress) -> None:
+    """Say what the data is, how it was split, and what in it could mislead."""
+    classes, catalog = data.clouds.classes, data.clouds.catalog
+    axes = ", ".join(f"{suffix} {axis} up".strip() for suffix, axis in catalog.axes.items())
+    progress.note(f"Data: {data.source.title}")
     progress.note(
-        f"{len(splits.train.classes)} classes; {len(data.fit):,} training, {len(data.val or ()):,} "
+        f"{len(classes)} classes; {len(splits.fit):,} training, {len(splits.val or ()):,} "
         f"validation and {len(splits.test):,} test clouds of up to "
         f"{settings.points:,} points; {axes}"
     )
-    if untrained := [c for n, c in enumerate(splits.train.classes) if n not in data.fit.y]:
-        progress.note(f"No training clouds: {', '.join(untrained)}")
-    for name, scored, trained in (
-        ("Test", splits.test, splits.train),
-        ("Validation", data.val, data.fit),
+    if settings.features:
+        progress.note(f"Features: {', '.join(settings.features)} ({data.clouds.width} columns)")
+    if catalog.splits is None:
+        progress.note(_own_split_note(data.clouds, settings))
+    if not settings.fold and (lost := len(data.clouds) - len(splits.train) - len(splits.test)):
+        progress.note(f"Left out of the test: {lost:,} clouds that the model was trained on.")
+    trained = set(splits.fit.y.unique().tolist())
+    if untrained := [name for number, name in enumerate(classes) if number not in trained]:
+        progress.note(f"No training clouds: {listing(untrained)}")
+    pairs = ("Test", splits.test, splits.train), ("Validation", splits.val, splits.fit)
+    for name, scored, learnt in pairs:
+        if scored is not None:
+            _describe_overlap(name, scored, learnt, progress)
+
+
+def _own_split_note(clouds: CloudDataset, settings: Settings) -> str:
+    note = f"{settings.test or TEST_SHARE:.0%} is held out for the test"
+    if settings.folds:
+        note = f"Each of {settings.folds} folds is the test in turn"
+    kept = []
+    if settings.grouped and clouds.catalog.groups is not None:
+        kept.append(f"each of {len(np.unique(clouds.catalog.groups[clouds.numbers])):,} groups")
+    if settings.grouped and (copies := len(clouds) - len(np.unique(clouds.hashes))):
+        kept.append(f"{copies:,} copies with their originals")
+    return f"{note}, keeping together {' and '.join(kept)}." if kept else f"{note}."
+
+
+def _describe_overlap(
+    name: str, scored: CloudDataset, learnt: CloudDataset, progress: Progress
+) -> None:
+    if twins := identical_shapes(learnt, scored):
+        examples = "; ".join(f"{first} = {second}" for first, second in twins[:3])
+        progress.note(
+            f"{name} shapes that are also in the training data: {len(twins)} ({examples})"
+        )
+    groups = scored.catalog.groups
+    if groups is not None and (
+        shared := np.isin(groups[scored.numbers], groups[learnt.numbers]).sum()
     ):
-        if scored is not None and (twins := datasets.identical_shapes(trained, scored)):
-            examples = "; ".join(f"{first} = {second}" for first, second in twins[:3])
-            progress.note(
-                f"{name} shapes that are also in the training data: {len(twins)} ({examples})"
-            )
+        progress.note(f"{name} clouds whose group is also in the training data: {shared:,}")

@@ -13,41 +13,48 @@ from torch import Tensor, nn
 
 from pcgraph.nn.batch_norm import SharedBatchNorm
 
+_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
+
 
 @dataclass(frozen=True)
 class World:
+    """The processes that train together. This one is number `rank` of `size`."""
+
     rank: int = 0
     size: int = 1
 
     @property
     def is_main(self) -> bool:
-        """Only the leader writes files."""
+        """Only the main process writes files."""
         return self.rank == 0
 
-    def share(self, count: int) -> slice:
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
-
     def sum(self, values: Tensor) -> Tensor:
+        """Add up `values` over the processes, in place."""
         if self.size > 1:
             dist.all_reduce(values)
         return values
 
     def broadcast(self, value: Any) -> Any:
+        """The main process's `value`. The others wait for it."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def spread(self, module: nn.Module, batch_size: int) -> nn.Module:
-        """Share the module's BatchNorm statistics, dropout masks and gradients."""
+    def parallel(self, module: nn.Module, own: slice, batch_size: int) -> nn.Module:
+        """Share the module's BatchNorm statistics, dropout masks and gradients.
+
+        This process has the clouds `own` of each batch of `batch_size`.
+        """
         if self.size == 1:
             return module
+        part: Any
         for part in module.modules():
-            if type(part) is nn.BatchNorm1d:
+            if type(part) in _BATCH_NORMS:
                 part.__class__ = SharedBatchNorm
-            elif type(part) is nn.Dropout and part.p > 0:
+            elif type(part) in (nn.Dropout, _SharedDropout) and part.p > 0:
                 part.__class__ = _SharedDropout
-                part.rows, part.batch_size = self.share(batch_size), batch_size  # type: ignore[assignment]
+                part.rows, part.batch_size = own, batch_size
         return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
 
 
@@ -81,8 +88,11 @@ def joined(device: torch.device) -> Iterator[tuple[World, torch.device]]:
 
 
 def leave() -> None:
-    """Closing gloo waits for its threads while holding the GIL, which they need in order to free
-    the last tensors that were sent. So send none last, and let them have the GIL first."""
+    """Close the process group without hanging.
+
+    Closing gloo holds the GIL while it waits for its threads, and they need the GIL to free the
+    last tensors that were sent. So end on a barrier, which sends none, and give them time first.
+    """
     dist.barrier()
     time.sleep(0.2)
     dist.destroy_process_group()

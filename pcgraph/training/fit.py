@@ -1,188 +1,238 @@
-"""A run from start to finish: train, choose an epoch, perhaps refit, and score the test set."""
+"""A run from start to finish: make its folder, train, test, and write the results."""
 
-from contextlib import nullcontext
-from importlib.metadata import version
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from pcgraph import files
+from pcgraph.config.checks import check_together
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset
-from pcgraph.errors import InputError, NonFiniteError
-from pcgraph.models import PointClassifier
+from pcgraph.datasets import CloudDataset, find_source
+from pcgraph.datasets.loader import DeviceClouds
+from pcgraph.datasets.sources.base import Source
+from pcgraph.datasets.sources.pyg import PyGData, PyGSource
+from pcgraph.datasets.splits import Splits
+from pcgraph.errors import InputError
+from pcgraph.models.network import Network
 from pcgraph.progress import SILENT, Progress
-from pcgraph.runs import folder as run_folder
-from pcgraph.runs import tensor_files
-from pcgraph.runs.checkpoint import State
-from pcgraph.runs.folder import CHECKPOINT, METRICS, RECORD, WEIGHTS, Record, Run
-from pcgraph.training.build import build_model, build_preparation
-from pcgraph.training.data import RunData, describe, fingerprint, load_splits, prepare_data, seen_by
+from pcgraph.reporting.tables import csv_text
+from pcgraph.runs import folder, tensor_files
+from pcgraph.runs.folder import CHECKPOINT, METRICS, PREDICTIONS, RECORD, WEIGHTS, Run
+from pcgraph.runs.outcomes import read_outcomes, write_outcomes
+from pcgraph.runs.weights import network_for, start_from
+from pcgraph.tasks import Task, task_class
+from pcgraph.training.data import (
+    NOTHING_SEEN,
+    RunData,
+    check_points,
+    describe,
+    request_for,
+    seen_by,
+)
 from pcgraph.training.defaults import resolve
 from pcgraph.training.devices import choose_device
 from pcgraph.training.distributed import World, joined
-from pcgraph.training.evaluation import score
-from pcgraph.training.fine_tuning import start_from
-from pcgraph.training.loader import Loader, kept_on
+from pcgraph.training.evaluation import evaluate
 from pcgraph.training.logger import Logger
-from pcgraph.training.loop import Trainer
+from pcgraph.training.phases import Phases
+from pcgraph.training.recording import new_record
+from pcgraph.transforms import Preparation
 
 
-def train(settings: Settings, out: str | Path | None = None, progress: Progress = SILENT) -> Run:
-    """Train a new run in the folder `out`, by default `runs/<model>-<number>`."""
-    settings = resolve(settings, progress)
+def train(
+    settings: Settings,
+    out: str | Path | None = None,
+    progress: Progress = SILENT,
+    *,
+    data: PyGData | None = None,
+) -> Run:
+    """Train a new run, and score it on the test set.
+
+    Args:
+        settings: Whatever they leave open follows the recipe.
+        out: A new or empty folder. By default, `runs/<model>-<number>`.
+        progress: Hears what is going on. By default nothing is shown.
+        data: In place of `settings.data`, a PyG dataset or a list of `Data`, or a dict of them for
+            `"train"`, `"val"` and `"test"`. Each has `pos` (`[points, 3]`), `y` (one class, as a
+            number or a name), and perhaps `x` (`[points, features]`), `face` and `group`.
+
+    Returns:
+        The finished run. Its `metrics` has the scores.
+    """
+    complete, source = resolve(settings, progress, data)
+    check_together(complete)
+    return start(complete, source, out, progress, fewer_points=settings.points is None)
+
+
+def start(
+    settings: Settings,
+    source: Source,
+    out: str | Path | None,
+    progress: Progress = SILENT,
+    fewer_points: bool = False,
+) -> Run:
+    """`train`, for settings that are complete and checked.
+
+    With `fewer_points`, `settings.points` is only a default, and is lowered to suit small clouds.
+    """
     with joined(choose_device(settings.device, settings.backend)) as (world, device):
-        path = world.broadcast(run_folder.unused_path(settings.model) if out is None else Path(out))
+        path = world.broadcast(folder.unused_path(settings.model) if out is None else Path(out))
         if world.is_main:
-            run_folder.require_unused(path)
-        inherited: set[str] = set()
-        if settings.init is not None:
-            inherited = seen_by(
-                Run(settings.init), settings, lambda s: load_splits(s, progress).test
-            )
-        data = prepare_data(settings, progress, inherited)
-        if min(settings.batch_size, len(data.fit)) < world.size:
-            raise InputError(f"A batch needs a cloud for each of the {world.size} processes.")
-        if settings.init is not None:  # weights that do not fit must leave no folder
-            _new_model(settings, data.fit.classes)
-        describe(data, settings, progress)
-        with run_folder.locked(path) if world.is_main else nullcontext():
-            if world.is_main:
-                run_folder.require_unused(path)
-                run_folder.write_json(
-                    path / RECORD, _record(settings, data, inherited).model_dump()
-                )
-            return _Fit(Run(world.broadcast(path)), data, device, world, progress).finish()
+            folder.require_unused(path)
+        data = RunData.read(source, settings, request_for(settings, progress))
+        if isinstance(source, PyGSource):
+            settings = settings.replace(data=source.name)
+        largest = int(data.clouds.sizes.max(initial=0))
+        if fewer_points and 0 < largest < (settings.points or 0):
+            settings = settings.replace(points=largest)
+            check_together(settings)
+            data = replace(data, clouds=CloudDataset(data.clouds.catalog, Preparation.of(settings)))
+        return _Fit(data, world, device, progress).begin(settings, path)
 
 
-def resume(path: str | Path, progress: Progress = SILENT, device: str | None = None) -> Run:
-    """Go on from the last finished epoch. A finished run is returned as it is."""
+def resume(
+    path: str | Path,
+    progress: Progress = SILENT,
+    device: str | None = None,
+    *,
+    data: PyGData | None = None,
+) -> Run:
+    """Go on from the last finished epoch.
+
+    Args:
+        path: The run's folder.
+        progress: Hears what is going on. By default nothing is shown.
+        device: Where to train. By default, the run's own setting.
+        data: The clouds that `train` was given. They are needed only if the cache has lost them.
+
+    Returns:
+        The finished run. One that had finished already is returned as it is.
+    """
     run = Run(path)
-    if run.finished:
+    if run.finished and data is None:
         return run
-    chosen = choose_device(device or run.settings.device, run.settings.backend)
-    with (
-        joined(chosen) as (world, chosen),
-        run_folder.locked(run.path) if world.is_main else nullcontext(),
-    ):
-        data = prepare_data(run.settings, progress, set(run.record.inherited.split()))
-        if fingerprint(data.splits) != run.record.fingerprint:
-            raise InputError(f"The data in {run.settings.data} is not what {run.path} began with.")
-        describe(data, run.settings, progress)
-        if chosen.type == "cpu" and torch.get_num_threads() != run.record.threads:
-            progress.note(
-                f"The run began on {run.record.threads} threads: rounding will now differ."
-            )
-        return run if run.finished else _Fit(run, data, chosen, world, progress).finish()
+    settings = run.settings
+    with joined(choose_device(device or settings.device, settings.backend)) as (world, chosen):
+        if data is None:
+            source = find_source(settings.data, settings.labels, progress)
+        else:
+            source = PyGSource(data)
+        read = RunData.read(source, settings, request_for(settings, progress))
+        return _Fit(read, world, chosen, progress).go_on(run)
 
 
-def _record(settings: Settings, data: RunData, inherited: set[str]) -> Record:
-    packages = "pcgraph", "torch", "torch-geometric", "numba", "numpy"
-    return Record(
-        settings=settings.given(),
-        classes=data.fit.classes,
-        axes=data.splits.axes,
-        fingerprint=fingerprint(data.splits),
-        versions={name: version(name) for name in packages},
-        threads=torch.get_num_threads(),
-        trained_on=" ".join(data.splits.train.hashes),
-        inherited=" ".join(sorted(inherited)),
-    )
-
-
-def _new_model(settings: Settings, classes: list[str], initial: bool = True) -> PointClassifier:
-    torch.manual_seed(settings.seed)
-    model = build_model(settings, len(classes))
-    if initial and settings.init is not None:
-        start_from(Run(settings.init), model, classes)
-    return model
-
-
+@dataclass(frozen=True)
 class _Fit:
-    def __init__(
-        self, run: Run, data: RunData, device: torch.device, world: World, progress: Progress
-    ) -> None:
-        self.run, self.data, self.progress = run, data, progress
-        self.device, self.world = device, world
-        self.settings, self.classes = run.settings, run.record.classes
-        self.preparation = build_preparation(run.settings)
-        checkpoint = run.path / CHECKPOINT
-        self.state = State.load(checkpoint) if checkpoint.exists() else State()
-        self.logger = Logger(run, progress, world.is_main)
+    """Runs on one data set: a single run, or the folds of a cross-validation and its last run."""
 
-    def finish(self) -> Run:
-        settings, state = self.settings, self.state
-        watched = {} if self.data.val is None else {"val": self.data.val}
-        if settings.select == "best-test":
-            watched["test"] = self.data.splits.test
-        assert settings.epochs is not None
-        self.logger.begin(len(state.history))
-        self._phase("train", self.data.fit, settings.epochs, watched)
-        if settings.refit:
-            self.progress.note(f"Refitting on all training data for {state.chosen['epoch']} epochs")
-            self._phase("refit", self.data.splits.train, state.chosen["epoch"], {})
+    data: RunData
+    world: World
+    device: torch.device
+    progress: Progress
 
-        model, test = _new_model(settings, self.classes, initial=False), self.data.splits.test
-        model.load_state_dict(state.best)
-        scores = score(model.to(self.device), test.view(self.preparation), test.y, self.world)
-        metrics = state.chosen | {
-            "test": scores.summary(self.classes)
-            | {"chosen_on_test": settings.select == "best-test"},
-            "parameters": sum(parameter.numel() for parameter in model.parameters()),
-            "train_seconds": sum(row["seconds"] for row in state.history),
+    def begin(self, settings: Settings, path: Path) -> Run:
+        """All that can be wrong is found before the folder is made."""
+        seen = NOTHING_SEEN
+        if settings.init is not None:
+            seen = seen_by(Run(settings.init), self.data)
+        task = task_class(settings)(settings, self.data.clouds.classes)
+        task.check(self.data.clouds)
+        splits = self.data.split(settings, seen)
+        self._check(task, splits)
+        for fold in range(1, 1 + (0 if settings.fold else settings.folds or 0)):
+            self._check(task, self.data.split(settings.replace(fold=fold), seen))
+        check_points(settings, self.data.clouds)
+        record = new_record(settings, self.data, splits, seen)
+        network = network_for(settings, record)
+        if settings.init is not None:
+            start_from(Run(settings.init), network.model, task)
+        if not (settings.fold and (path.parent / RECORD).exists()):  # its parent has said it all
+            describe(self.data, splits, settings, self.progress)
+        with self._holding(path):
+            if self.world.is_main:
+                folder.require_unused(path)
+                folder.write_json(path / RECORD, record.model_dump())
+            return self._finish(Run(self.world.broadcast(path)), splits, network, task)
+
+    def go_on(self, run: Run) -> Run:
+        if run.finished:
+            return run
+        settings, task = run.settings, task_class(run.settings)(run.settings, run.record.classes)
+        with self._holding(run.path):
+            if (splits := self.data.split_as(run)) is None:
+                raise InputError(f"The data in {settings.data} is not what {run.path} began with.")
+            describe(self.data, splits, settings, self.progress)
+            if self.device.type == "cpu" and torch.get_num_threads() != run.record.threads:
+                self.progress.note(
+                    f"The run began on {run.record.threads} threads: rounding will now differ."
+                )
+            network = network_for(settings, run.record)
+            if settings.init and (settings.refit or not (run.path / CHECKPOINT).exists()):
+                start_from(Run(settings.init), network.model, task)
+            # Another process may have finished it while this one read the data.
+            return run if run.finished else self._finish(run, splits, network, task)
+
+    def _holding(self, path: Path) -> AbstractContextManager[None]:
+        return folder.locked(path) if self.world.is_main else nullcontext()
+
+    def _check(self, task: Task, splits: Splits) -> None:
+        task.check(splits.fit)
+        if min(task.settings.batch_size, len(splits.fit)) < self.world.size:
+            raise InputError(f"A batch needs a cloud for each of the {self.world.size} processes.")
+
+    def _finish(self, run: Run, splits: Splits, network: Network, task: Task) -> Run:
+        if self.world.is_main:
+            run.write_settings()
+        folds = [self._fold(run, task, fold) for fold in range(1, len(run.fold_paths) + 1)]
+        logger = Logger(run, task, self.progress, self.world.is_main)
+        network.model.to(self.device)
+        checkpoint = Phases(run, network, task, self.world, logger).finish(splits)
+
+        metrics: dict[str, Any] = dict(checkpoint.chosen)
+        if folds:
+            test, outcomes = _pooled(folds)
+            by_fold = [task.summary(found)[task.score] for _, found in folds]
+            metrics["cross_validation"] = task.summary(outcomes) | {"folds": by_fold}
+        if len(splits.test):
+            test = splits.test
+            outcomes = evaluate(network, task, DeviceClouds(test, self.device), self.world)
+        metrics |= {
+            "test": task.summary(outcomes) | {"chosen_on_test": run.settings.select == "best-test"},
+            "parameters": sum(parameter.numel() for parameter in network.model.parameters()),
+            "train_seconds": sum(row["seconds"] for row in checkpoint.history),
         }
         if self.world.is_main:
-            tensor_files.save(self.run.path / WEIGHTS, state.best)
-            self.logger.end(state.history, metrics)
-            run_folder.write_json(self.run.path / METRICS, metrics)
-            (self.run.path / CHECKPOINT).unlink()
-        return self.world.broadcast(self.run)
+            tensor_files.save(run.path / WEIGHTS, checkpoint.best)
+            write_outcomes(run, test.origins, outcomes)
+            table = task.predictions_table(test.names, outcomes)
+            files.write(run.path / PREDICTIONS, csv_text(table))
+            logger.end(checkpoint.history, metrics)
+            folder.write_json(run.path / METRICS, metrics)
+            (run.path / CHECKPOINT).unlink()
+        return Run(self.world.broadcast(run.path))
 
-    def _phase(
-        self, phase: str, dataset: CloudDataset, epochs: int, watched: dict[str, CloudDataset]
-    ) -> None:
-        settings, state, done = self.settings, self.state, self.state.epochs_done(phase)
-        if done == epochs:
-            return
-        model = _new_model(settings, self.classes, initial=done == 0).to(self.device)
-        trainer = Trainer(model, Loader(dataset, settings, self.device), self.world)
-        if done:
-            state.restore(model, trainer.optimizer)
-        views = {
-            name: kept_on(part.view(self.preparation), self.device)
-            for name, part in watched.items()
-        }
+    def _fold(self, parent: Run, task: Task, fold: int) -> tuple[CloudDataset, Tensor]:
+        """Train one fold, or what is left of it. Returns its test clouds and their outcomes."""
+        path = parent.fold_paths[fold - 1]
+        if self.world.broadcast((path / RECORD).exists()):
+            run = self.go_on(Run(path))
+        else:
+            run = self.begin(parent.settings.replace(fold=fold), path)
+        self.progress.note(task.headline(run.metrics["test"], f"Fold {fold}:")[0])
+        splits = self.data.split_as(run)
+        if splits is None:
+            raise InputError(f"{path} is not a fold of this data.")
+        return splits.test, read_outcomes(run)[1]
 
-        for epoch in range(done + 1, epochs + 1):
-            try:
-                row = {"phase": phase, "epoch": epoch} | trainer.epoch(epoch, epochs, self.progress)
-                scores = {
-                    name: score(model, views[name], watched[name].y, self.world) for name in watched
-                }
-            except NonFiniteError as error:
-                kept = " The last good checkpoint is kept." if state.history else ""
-                raise NonFiniteError(
-                    f"Training diverged in epoch {epoch}: {error} Try a lower --lr.{kept}"
-                ) from error
-            for name, found in scores.items():
-                row |= {f"{name}_accuracy": found.accuracy, f"{name}_loss": found.loss}
-            if phase == "refit" or self._is_best(row):
-                state.best = {
-                    key: t.detach().to("cpu", copy=True) for key, t in model.state_dict().items()
-                }
-                if phase == "train":
-                    val = {"val": scores["val"].summary(self.classes)} if "val" in scores else {}
-                    state.chosen = {"epoch": epoch} | val
-            state.history.append(row)
-            if self.world.is_main:
-                state.capture(model, trainer.optimizer)
-                state.save(self.run.path / CHECKPOINT)
-                self.logger.epoch(state.history, epochs)
 
-    def _is_best(self, row: dict[str, Any]) -> bool:
-        """By accuracy, and among equals by loss."""
-        if self.settings.select == "final":
-            return True
-        split = self.settings.select.removeprefix("best-")
-        ranks = [(r[f"{split}_accuracy"], -r[f"{split}_loss"]) for r in (*self.state.history, row)]
-        return ranks[-1] == max(ranks)
+def _pooled(folds: list[tuple[CloudDataset, Tensor]]) -> tuple[CloudDataset, Tensor]:
+    """The folds' test clouds and outcomes together, fold by fold."""
+    tests = [test for test, _ in folds]
+    numbers = np.concatenate([test.numbers for test in tests])
+    pooled = CloudDataset(tests[0].catalog, tests[0].preparation, numbers)
+    return pooled, torch.cat([outcomes for _, outcomes in folds])

@@ -1,21 +1,24 @@
 """One epoch of training."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from pcgraph.config.settings import Settings
+from pcgraph.datasets import CloudDataset
+from pcgraph.datasets.loader import Loader
 from pcgraph.errors import NonFiniteError
 from pcgraph.models import PointClassifier
-from pcgraph.nn import Clouds
+from pcgraph.models.network import Network
 from pcgraph.progress import Progress
-from pcgraph.training.build import build_optimizer, label_smoothing, learning_rate
-from pcgraph.training.distributed import World
-from pcgraph.training.loader import Loader
-from pcgraph.transforms.batch import CloudBatch
+from pcgraph.tasks import Task
+from pcgraph.training.distributed import SINGLE_PROCESS, World
+from pcgraph.training.optimizers import build_optimizer, learning_rate
+from pcgraph.transforms import CloudBatch
 
 # Looking at the loss waits for the device, so it is done only this often.
 _STEPS_BETWEEN_CHECKS = 50
@@ -24,69 +27,89 @@ _STEPS_BETWEEN_CHECKS = 50
 class _Objective(torch.nn.Module):
     """The part of a step that is compiled and distributed."""
 
-    def __init__(self, model: PointClassifier, smoothing: float) -> None:
+    def __init__(self, model: PointClassifier, loss: Callable[..., Tensor]) -> None:
         super().__init__()
-        self.model, self.smoothing = model, smoothing
+        self.model, self.loss = model, loss
 
-    def forward(
-        self, pos: Tensor, clouds: Clouds, x: Tensor | None, y: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        logits, penalty = self.model.forward_with_penalty(pos, clouds, x)  # [clouds, classes], []
-        loss = F.cross_entropy(logits.float(), y, label_smoothing=self.smoothing) + penalty
-        return loss, (logits.argmax(1) == y).sum()
+    def forward(self, inputs: tuple[Any, ...], y: Tensor) -> tuple[Tensor, Tensor]:
+        logits, penalty = self.model.forward_with_penalty(*inputs)
+        return self.loss(logits.float(), y) + penalty, logits.detach()
 
 
 class Trainer:
-    def __init__(self, model: PointClassifier, loader: Loader, world: World) -> None:
-        self.model, self.loader, self.world, self.settings = model, loader, world, loader.settings
-        self.optimizer = build_optimizer(self.settings, model)
-        objective = _Objective(model, label_smoothing(self.settings, model.num_classes))
-        self.objective: Any = world.spread(objective, loader.batch_size)
-        if self.settings.compile:
-            # CUDA graphs replay one set of sizes.
-            same_sizes = loader.points.clouds.equal and self.settings.sampling != "varied"
-            replay = loader.device.type == "cuda" and same_sizes
-            self.objective = torch.compile(
-                self.objective, mode="reduce-overhead" if replay else None
-            )
+    """Trains `network`, which is on its device already, on `dataset`."""
 
-    def step(self, points: CloudBatch, y: Tensor) -> Tensor:
-        """Returns this process's summed loss and its count of right answers."""
-        if self.world.size > 1:
-            rows = self.world.share(len(y))
-            points, y = points.take(torch.arange(len(y))[rows]), y[rows]
-        with torch.autocast(y.device.type, torch.bfloat16, self.settings.precision == "bf16"):
-            loss, right = self.objective(*points.inputs, y)
+    def __init__(
+        self, network: Network, task: Task, dataset: CloudDataset, world: World = SINGLE_PROCESS
+    ) -> None:
+        self.network, self.task, self.world = network, task, world
+        self.settings: Settings = task.settings
+        model, device = network.model, network.device
+        self.loader = Loader(dataset, self.settings, device, world.rank, world.size)
+        self.optimizer = build_optimizer(self.settings, model)
+        objective = _Objective(model, task.loss(dataset, device))
+        self.objective: Any = world.parallel(objective, self.loader.own, self.loader.batch_size)
+        if self.settings.compile:
+            replay = device.type == "cuda" and self.loader.same_shapes  # as CUDA graphs need
+            mode = "reduce-overhead" if replay else None
+            self.objective = torch.compile(self.objective, mode=mode)
+        # A constant, such as an attention mask, may be infinite on purpose.
+        self._constants = self._not_finite()
+
+    def step(self, batch: CloudBatch) -> tuple[Tensor, Tensor]:
+        """Learn from this process's share of a batch. Returns its summed loss and its logits."""
+        inputs, count = self.network.inputs(batch), batch.clouds.count
+        with torch.autocast(
+            batch.pos.device.type, torch.bfloat16, self.settings.precision == "bf16"
+        ):
+            loss, logits = self.objective(inputs, batch["y"])
         # Gradients are averaged over processes, whose shares of the batch may differ by one.
-        (loss * (len(y) * self.world.size / self.loader.batch_size)).backward()
+        (loss * (count * self.world.size / self.loader.batch_size)).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return torch.stack([loss.detach() * len(y), right])
+        return loss.detach() * count, logits
 
     def epoch(self, epoch: int, epochs: int, progress: Progress) -> dict[str, float]:
         """Train for the epoch, counted from 1, and return its row of the history."""
         # A seed for each epoch lets a resumed run draw what an unbroken one would.
-        torch.manual_seed(
-            int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0])
-        )
+        seed = np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0]
+        torch.manual_seed(int(seed))
         lr = learning_rate(self.settings, epoch, epochs)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
-        self.model.train()
+        self.network.model.train()
 
-        totals, steps = torch.zeros(2, device=self.loader.device), len(self.loader)
+        steps, size = len(self.loader), self.loader.batch_size
+        total, outcomes = torch.zeros((), device=self.network.device), torch.empty(0)
         started = time.perf_counter()
-        for done, (points, y) in enumerate(self.loader, 1):
-            totals += self.step(points, y)
-            if (done % _STEPS_BETWEEN_CHECKS == 0 or done == steps) and not totals.isfinite().all():
+        for done, batch in enumerate(self.loader, 1):
+            loss, logits = self.step(batch)
+            total += loss
+            found = self.task.outcomes(logits, batch)  # [own clouds, width]
+            if done == 1:
+                outcomes = found.new_zeros(steps, size, found.size(1))
+            outcomes[done - 1, self.loader.own] = found
+            if (done % _STEPS_BETWEEN_CHECKS == 0 or done == steps) and not total.isfinite():
                 raise NonFiniteError("The loss is NaN or infinite.")
-            rate = done * self.loader.batch_size / (time.perf_counter() - started)
+            rate = done * size / (time.perf_counter() - started)
             detail = f"epoch {epoch}/{epochs}, {rate:,.0f} clouds/s"
             progress.advance("Training", (epoch - 1) * steps + done, epochs * steps, detail)
 
-        if not torch.stack([t.isfinite().all() for t in self.model.state_dict().values()]).all():
-            raise NonFiniteError("A weight is NaN or infinite.")
-        clouds, seconds = steps * self.loader.batch_size, time.perf_counter() - started
-        loss, accuracy = (self.world.sum(totals) / clouds).tolist()
-        row = {"lr": lr, "train_loss": loss, "train_accuracy": accuracy}
-        return row | {"seconds": seconds, "clouds_per_second": clouds / seconds}
+        if diverged := self._not_finite() - self._constants:
+            raise NonFiniteError(f"{min(diverged)} is NaN or infinite.")
+        seconds, score = time.perf_counter() - started, self.task.score
+        summary = self.task.summary(self.world.sum(outcomes).flatten(0, 1).cpu())
+        return {
+            "lr": lr,
+            "train_loss": (self.world.sum(total) / (steps * size)).item(),
+            f"train_{score}": summary[score],
+            "seconds": seconds,
+            "clouds_per_second": steps * size / seconds,
+        }
+
+    def _not_finite(self) -> set[str]:
+        """The names of the model's tensors that hold NaN or infinity."""
+        tensors = self.network.model.state_dict()
+        tensors = {k: t for k, t in tensors.items() if not torch.nn.parameter.is_lazy(t)}
+        finite = torch.stack([t.isfinite().all() for t in tensors.values()]).tolist()
+        return {name for name, is_finite in zip(tensors, finite, strict=True) if not is_finite}

@@ -3,10 +3,12 @@
 torch's own needs torch 2.9, and works in bfloat16, which most CPUs only emulate.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from pcgraph.models import PointClassifier
 from pcgraph.ops import reductions
 from pcgraph.ops.backends import choose
 
@@ -32,36 +34,48 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """On a CPU ours can be twice as fast as torch's, and these are a fifth of a small step."""
+    """pcgraph's own product, which on some CPUs is twice as fast as torch's."""
     return reductions.linear(left, right.T, None, False, choose(None, left))[0]
 
 
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum for the encoder's matrices, and AdamW for everything else.
 
-    The matrices of a `head` are large and meet few rows, so it would cost more than it gains.
+    A convolution's kernel counts as a matrix with a row for each output channel. The matrices of
+    a `head` are left to AdamW: they are large, and orthogonalising them costs more than it gains.
+
+    Args:
+        model: Its parameters are optimised.
+        lr: One rate for both kinds of update.
+        weight_decay: Decoupled, as in AdamW.
     """
 
-    def __init__(self, model: PointClassifier, lr: float, weight_decay: float) -> None:
+    def __init__(self, model: torch.nn.Module, lr: float, weight_decay: float) -> None:
         super().__init__(model.parameters(), lr, weight_decay=weight_decay, fused=True)
         self.matrices = [
             parameter
             for name, parameter in model.named_parameters()
-            if parameter.dim() == 2 and "head" not in name.split(".")
+            if parameter.dim() >= 2 and "head" not in name.split(".")
         ]
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure` computes the gradients first, and returns the loss."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
         (group,) = self.param_groups
         for matrix in self.matrices:
             if matrix.grad is None:
                 continue
             state = self.state[matrix]
-            if not state:  # AdamW wants a 'step' in every state that it loads
+            if "momentum" not in state:  # AdamW wants a 'step' in every state that it loads
                 state.update(momentum=torch.zeros_like(matrix), step=torch.zeros(()))
             momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
-            update = orthogonalized(matrix.grad.lerp(momentum, _MOMENTUM))
-            rate = group["lr"] * _UPDATE_SIZE * max(matrix.shape) ** 0.5
-            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+            update = orthogonalized(matrix.grad.lerp(momentum, _MOMENTUM).flatten(1))
+            rate = group["lr"] * _UPDATE_SIZE * max(update.shape) ** 0.5
+            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
+                update.reshape(matrix.shape), alpha=rate
+            )
             matrix.grad = None  # so that AdamW passes over it
         super().step()
+        return loss

@@ -1,29 +1,58 @@
-"""The augmentations, drawn for each cloud of a batch."""
+"""The built-in augmentations. Each draws afresh for every cloud of a batch."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable
 
-import torch
-
+from pcgraph.config.registry import AUGMENTATIONS
+from pcgraph.config.settings import Settings
+from pcgraph.errors import InputError
 from pcgraph.transforms.batch import CloudBatch
 
+Transform = Callable[[CloudBatch], CloudBatch]
 
-def augment(
-    points: CloudBatch,
-    names: Collection[str],
-    jitter_clip: float,
-    scale_limit: float,
-    translate_limit: float,
-) -> CloudBatch:
-    """Apply those that are named, always in the order below."""
-    if "rotate" in names:
-        points = points.turned(points.uniform(0, 2 * math.pi))
-    if "scale" in names:
-        points = points.scaled(points.uniform(1 / scale_limit, scale_limit, 3))
-    if "translate" in names:
-        shifts = points.uniform(-translate_limit, translate_limit, 3)
-        points = points.with_pos(points.pos + points.each_point(shifts))
-    if "jitter" in names:
-        noise = (0.01 * torch.randn_like(points.pos)).clamp(-jitter_clip, jitter_clip)
-        points = points.with_pos(points.pos + noise)
-    return points.shuffled() if "shuffle" in names else points
+
+def rotate(batch: CloudBatch) -> CloudBatch:
+    """Turn about the up axis, by any angle."""
+    return batch.rotated(batch.uniform(0, 2 * math.pi))
+
+
+def scale(batch: CloudBatch, scale_limit: float) -> CloudBatch:
+    """Stretch or shrink each axis by up to `scale_limit` times."""
+    return batch.scaled(batch.uniform(1 / scale_limit, scale_limit, 3))
+
+
+def translate(batch: CloudBatch, translate_limit: float) -> CloudBatch:
+    """Shift along each axis by up to `translate_limit`."""
+    return batch.translated(batch.uniform(-translate_limit, translate_limit, 3))
+
+
+def jitter(batch: CloudBatch, jitter_clip: float) -> CloudBatch:
+    """Move each point by Gaussian noise of sigma 0.01, cut off at `jitter_clip`."""
+    noise = 0.01 * batch.gaussian(3, per="point")
+    return batch.with_values(pos=batch.pos + noise.clamp(-jitter_clip, jitter_clip))
+
+
+def shuffle(batch: CloudBatch) -> CloudBatch:
+    """Reorder each cloud's points."""
+    return batch.shuffled()
+
+
+def build_augmentation(settings: Settings) -> Transform:
+    """Those that `settings.augment` names, as one function. They apply in the registry's order."""
+    steps = {
+        name: settings.bind(entry.code, positional=1)
+        for name, entry in AUGMENTATIONS.items()
+        if name in (settings.augment or ())
+    }
+
+    def augment(batch: CloudBatch) -> CloudBatch:
+        for name, step in steps.items():
+            count, batch = batch.clouds.count, step(batch)
+            if not isinstance(batch, CloudBatch) or batch.clouds.count != count:
+                raise InputError(
+                    f"Expected the augmentation {name} to return a CloudBatch of the same clouds, "
+                    "such as batch.with_values(pos=...)."
+                )
+        return batch
+
+    return augment

@@ -1,114 +1,216 @@
-"""Whole batches of clouds as one matrix, and changes to them on their own device."""
+"""A batch of clouds as named fields, and changes to it on its own device."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pcgraph.nn import Clouds
 from pcgraph.ops.search import thin
 from pcgraph.ops.torch_backend.rows import segment_max, segment_sum
 
+Per = Literal["point", "cloud"]
+Kind = Literal["position", "direction", "other"]
+
+
+class Field(NamedTuple):
+    """`values` has a row for each point or for each cloud.
+
+    Positions and directions are `[rows, 3]`, and follow the cloud when it is moved.
+    """
+
+    values: Tensor
+    per: Per = "point"
+    kind: Kind = "other"
+
+
+class Share(NamedTuple):
+    """This process holds the clouds `own` of a batch whose clouds have these `sizes`.
+
+    It draws random numbers for the whole batch and keeps its own, so that the number of
+    processes does not change what any cloud gets.
+    """
+
+    sizes: Tensor
+    own: slice
+
 
 @dataclass(frozen=True)
 class CloudBatch:
-    """`values` is `[points, 3 + features]`. With `normals`, columns 3 to 5 are directions."""
+    """Clouds packed one after another. No method changes a batch: each returns a new one.
 
-    values: Tensor
+    Attributes:
+        fields: `pos` and, where the data has them, `normal`, `x` (`[points, features]`) and `y`
+            (`[clouds]`). `batch["y"]` gives a field's values.
+        clouds: Where each cloud begins, and each point's cloud as `clouds.batch`.
+        share: Set if other processes hold the rest of the batch.
+    """
+
+    fields: dict[str, Field]
     clouds: Clouds
-    normals: bool = False
+    share: Share | None = None
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.fields[name].values
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
 
     @property
     def pos(self) -> Tensor:
-        return self.values[:, :3]
+        """`[points, 3]`, with y up."""
+        return self["pos"]
 
     @property
-    def inputs(self) -> tuple[Tensor, Clouds, Tensor | None]:
-        """A model's arguments."""
-        return self.pos, self.clouds, self.values[:, 3:] if self.values.size(1) > 3 else None
+    def features(self) -> Tensor | None:
+        """`[points, width]`, the fields `normal` and `x` side by side. None without either."""
+        parts = [self[name] for name in ("normal", "x") if name in self]
+        return torch.cat(parts, 1) if parts else None
+
+    @property
+    def sizes(self) -> Tensor:
+        """`[clouds]`, each cloud's number of points, on the CPU."""
+        return self.clouds.host_ptr.diff()
+
+    def with_values(self, **values: Tensor) -> CloudBatch:
+        """With new values, of the same shape, for the fields that are named."""
+        changed = {name: self.fields[name]._replace(values=v) for name, v in values.items()}
+        return replace(self, fields=self.fields | changed)
 
     def to(self, device: torch.device) -> CloudBatch:
-        values = self.values.to(device, non_blocking=self.values.is_cpu)
-        return CloudBatch(values, self.clouds.to(device), self.normals)
+        """On `device`."""
+        moved = self._mapped(lambda field: field.values.to(device, non_blocking=self.pos.is_cpu))
+        return replace(moved, clouds=self.clouds.to(device))
 
-    def with_pos(self, pos: Tensor) -> CloudBatch:
-        rest = self.values[:, 3:]
-        return replace(self, values=torch.cat([pos, rest], 1) if rest.size(1) else pos)
+    def _mapped(self, change: Callable[[Field], Tensor], kind: Kind | None = None) -> CloudBatch:
+        chosen = {name: f for name, f in self.fields.items() if kind in (None, f.kind)}
+        return self.with_values(**{name: change(field) for name, field in chosen.items()})
 
-    def take(
-        self, chosen: Tensor, most: int | None = None, on_device: Tensor | None = None
-    ) -> CloudBatch:
-        """The first `most` points of the clouds `chosen`, a CPU tensor that `on_device` copies."""
-        device, ptr = self.values.device, self.clouds.host_ptr
-        on_device = chosen.to(device, non_blocking=True) if on_device is None else on_device
-        most = self.clouds.largest if most is None else min(most, self.clouds.largest)
-        if self.clouds.equal:
-            values = self.values.view(self.clouds.count, self.clouds.largest, -1)[:, :most][
-                on_device
-            ]
-            return CloudBatch(
-                values.flatten(0, 1), Clouds.uniform(len(chosen), most, device), self.normals
-            )
-        clouds = Clouds.from_sizes((ptr[chosen + 1] - ptr[chosen]).clamp(max=most), device)
-        offsets = (self.clouds.ptr[on_device] - clouds.ptr[:-1])[clouds.batch]
-        rows = torch.arange(len(offsets), device=device) + offsets
-        return CloudBatch(self.values[rows], clouds, self.normals)
+    # Changing the rows. It all goes through `select`, so that fields cannot fall out of line.
 
-    def first(self, most: int) -> CloudBatch:
-        """The first `most` points of each cloud."""
-        return (
-            self
-            if self.clouds.largest <= most
-            else self.take(torch.arange(self.clouds.count), most)
-        )
+    def select(self, rows: Tensor, clouds: Clouds, chosen: Tensor | None = None) -> CloudBatch:
+        """Keep some points, in every field.
 
-    def farthest(self, most: int, backend: str | None = None) -> CloudBatch:
-        """At most `most` farthest points of each cloud, from its first."""
-        kept = Clouds.from_sizes(self.clouds.host_ptr.diff().clamp(max=most), self.values.device)
-        return CloudBatch(
-            self.values[thin(self.pos, self.clouds, kept, backend)], kept, self.normals
-        )
+        Args:
+            rows: `[kept points]` indices, cloud by cloud. One may come more than once.
+            clouds: The clouds that they make.
+            chosen: `[kept clouds]` indices, if clouds are left out or reordered too.
+        """
+
+        def kept(field: Field) -> Tensor:
+            index = rows if field.per == "point" else chosen
+            return field.values if index is None else field.values.index_select(0, index)
+
+        share = None
+        if self.share is not None and chosen is None:
+            share = self.share._replace(sizes=self.share.sizes.clone())
+            share.sizes[share.own] = clouds.host_ptr.diff()
+        return CloudBatch(self._mapped(kept).fields, clouds, share)
+
+    def keep(self, mask: Tensor) -> CloudBatch:
+        """The points where the `[points]` `mask` is true. A cloud with none keeps its first."""
+        rows, count = mask.clone(), self.clouds.count
+        empty = torch.bincount(self.clouds.batch[mask], minlength=count) == 0
+        rows[self.clouds.ptr[:-1][empty]] = True
+        sizes = torch.bincount(self.clouds.batch[rows], minlength=count)
+        return self.select(rows.nonzero()[:, 0], Clouds.from_sizes(sizes, mask.device))
+
+    def take(self, chosen: Tensor) -> CloudBatch:
+        """The clouds whose numbers are in `chosen`, a CPU tensor."""
+        clouds = Clouds.from_sizes(self.sizes[chosen], self.pos.device)
+        chosen = chosen.to(self.pos.device, non_blocking=True)
+        return self.select(_first_rows(self.clouds.ptr[chosen], clouds), clouds, chosen)
+
+    def first(self, count: int) -> CloudBatch:
+        """The first `count` points of each cloud, or all of a smaller one."""
+        return self._thinned(count, lambda kept: _first_rows(self.clouds.ptr[:-1], kept))
+
+    def farthest(self, count: int, backend: str | None = None) -> CloudBatch:
+        """Up to `count` farthest points of each cloud, starting from its first."""
+        return self._thinned(count, lambda kept: thin(self.pos, self.clouds, kept, backend))
+
+    def _thinned(self, count: int, choose: Callable[[Clouds], Tensor]) -> CloudBatch:
+        kept = Clouds.from_sizes(self.sizes.clamp(max=count), self.pos.device)
+        share = self.share and self.share._replace(sizes=self.share.sizes.clamp(max=count))
+        return replace(self.select(choose(kept), kept), share=share)
 
     def shuffled(self) -> CloudBatch:
-        keys = torch.randint_like(self.clouds.batch, 1 << 31) + (self.clouds.batch << 31)
-        return replace(self, values=self.values[keys.argsort()])
+        """With each cloud's points in a random order."""
+        batch = self.clouds.batch
+        keys = self._drawn("point", lambda rows: batch.new_empty(rows).random_(1 << 31))
+        return self.select((keys + (batch << 31)).argsort(), self.clouds)
 
-    def each_point(self, values: Tensor) -> Tensor:
-        """From a row a cloud to a row a point."""
+    # Moving the clouds.
+
+    def per_point(self, values: Tensor) -> Tensor:
+        """From `[clouds, ...]` to `[points, ...]`."""
         return values.index_select(0, self.clouds.batch)
+
+    def _for_rows(self, field: Field, values: Tensor) -> Tensor:
+        return self.per_point(values) if field.per == "point" else values
+
+    def translated(self, shifts: Tensor) -> CloudBatch:
+        """Moved by `[clouds, 3]` shifts."""
+        return self._mapped(lambda f: f.values + self._for_rows(f, shifts), "position")
+
+    def scaled(self, factors: Tensor) -> CloudBatch:
+        """By `[clouds, 3]` factors. Directions are normals, and stay normal to the surface."""
+        moved = self._mapped(lambda f: f.values * self._for_rows(f, factors), "position")
+        return moved._mapped(
+            lambda f: F.normalize(f.values / self._for_rows(f, factors)), "direction"
+        )
+
+    def rotated(self, angles: Tensor, axis: int = 1) -> CloudBatch:
+        """By `[clouds]` radians about one axis. The default is y, which is up."""
+        i, j = (axis + 1) % 3, (axis + 2) % 3
+
+        def rotate(field: Field) -> Tensor:
+            cos, sin = self._for_rows(field, angles.cos()), self._for_rows(field, angles.sin())
+            values, u, v = field.values.clone(), field.values[:, i], field.values[:, j]
+            values[:, i], values[:, j] = cos * u - sin * v, sin * u + cos * v
+            return values
+
+        return self._mapped(rotate, "position")._mapped(rotate, "direction")
+
+    def radii(self) -> Tensor:
+        """`[clouds, 1]`, how far each cloud reaches from the origin."""
+        return segment_max(self.pos.norm(dim=1, keepdim=True), self.clouds.segments)
 
     def normalized(self, rescale: bool = True) -> CloudBatch:
         """Each cloud centred on its mean and, with `rescale`, fitted to the unit sphere."""
         segments = self.clouds.segments
-        pos = self.pos - self.each_point(segments.mean_from_sum(segment_sum(self.pos, segments)))
-        if rescale:
-            radius = segment_max(pos.norm(dim=1, keepdim=True), segments)
-            pos = pos / self.each_point(torch.where(radius > 0, radius, 1))
-        return self.with_pos(pos)
+        centred = self.translated(-segments.mean_from_sum(segment_sum(self.pos, segments)))
+        if not rescale:
+            return centred
+        radii = centred.radii()
+        radii = torch.where(radii > 0, radii, 1)
+        return centred._mapped(lambda f: f.values / self._for_rows(f, radii), "position")
 
-    def scaled(self, factors: Tensor) -> CloudBatch:
-        """By `[clouds, 3]`. Normals lean the other way, so as to stay normal to the surface."""
-        factors, values = self.each_point(factors), self.values.clone()
-        values[:, :3] *= factors
-        if self.normals:
-            values[:, 3:6] = torch.nn.functional.normalize(values[:, 3:6] / factors)
-        return replace(self, values=values)
+    # Random numbers that do not depend on the number of processes.
 
-    def turned(self, angles: Tensor, axis: int = 1) -> CloudBatch:
-        """By `[clouds]` radians about one axis. The default is y, which is up."""
-        cos, sin, values = (
-            self.each_point(angles.cos()),
-            self.each_point(angles.sin()),
-            self.values.clone(),
-        )
-        for start in (0, 3) if self.normals else (0,):
-            i, j = start + (axis + 1) % 3, start + (axis + 2) % 3
-            u, v = self.values[:, i], self.values[:, j]
-            values[:, i], values[:, j] = cos * u - sin * v, sin * u + cos * v
-        return replace(self, values=values)
+    def uniform(self, low: float, high: float, *shape: int, per: Per = "cloud") -> Tensor:
+        """`[clouds, *shape]`, or `[points, *shape]`, drawn evenly between `low` and `high`."""
+        return self._drawn(per, lambda rows: self.pos.new_empty(rows, *shape).uniform_(low, high))
 
-    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        """`[clouds, *shape]` random numbers."""
-        return self.values.new_empty(self.clouds.count, *shape).uniform_(low, high)
+    def gaussian(self, *shape: int, per: Per = "cloud") -> Tensor:
+        """`[clouds, *shape]`, or `[points, *shape]`, drawn from the standard normal."""
+        return self._drawn(per, lambda rows: self.pos.new_empty(rows, *shape).normal_())
+
+    def _drawn(self, per: Per, draw: Callable[[int], Tensor]) -> Tensor:
+        if self.share is None:
+            return draw(self.clouds.count if per == "cloud" else self.pos.size(0))
+        sizes, own = self.share
+        if per == "cloud":
+            return draw(len(sizes))[own]
+        return draw(int(sizes.sum()))[int(sizes[: own.start].sum()) : int(sizes[: own.stop].sum())]
+
+
+def _first_rows(starts: Tensor, kept: Clouds) -> Tensor:
+    """For each cloud of `kept`, as many rows as it has points, from its row in `starts` on."""
+    offsets = (starts - kept.ptr[:-1])[kept.batch]
+    return torch.arange(len(offsets), device=offsets.device) + offsets

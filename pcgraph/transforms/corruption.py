@@ -14,13 +14,17 @@ from pcgraph.transforms.batch import CloudBatch
 
 LEVELS = range(1, 6)
 
+Corruption = Callable[[CloudBatch, int], CloudBatch]
+# One corrupted cloud: for each of its points, the row whose features it has, and its position.
+Changed = tuple[Tensor, Tensor]
 
-def _radius(cloud: Tensor) -> Tensor:
-    return cloud[:, :3].norm(dim=1).max()
+
+def _radius(pos: Tensor) -> Tensor:
+    return pos.norm(dim=1).max()
 
 
-def _share(cloud: Tensor, count: int) -> int:
-    return round(count * len(cloud) / 1024)
+def _scaled_count(pos: Tensor, count: int) -> int:
+    return round(count * len(pos) / 1024)
 
 
 def _clusters(count: int) -> list[int]:
@@ -28,78 +32,72 @@ def _clusters(count: int) -> list[int]:
     return torch.bincount(torch.randint(int(torch.randint(1, 8, ())), (count,))).tolist()
 
 
-def _with_points(cloud: Tensor, pos: Tensor) -> Tensor:
+def _with_points(pos: Tensor, added: Tensor) -> Changed:
     """Added points take the features of points drawn at random."""
-    added = cloud[torch.randint(len(cloud), (len(pos),))]
-    return torch.cat([cloud, torch.cat([pos, added[:, 3:]], 1)])
+    rows = torch.cat([torch.arange(len(pos)), torch.randint(len(pos), (len(added),))])
+    return rows, torch.cat([pos, added])
 
 
-def _jitter(cloud: Tensor, level: int) -> Tensor:
-    noise = 0.01 * level * _radius(cloud) * torch.randn(len(cloud), 3)
-    return torch.cat([cloud[:, :3] + noise, cloud[:, 3:]], 1)
+def _jitter(pos: Tensor, level: int) -> Changed:
+    return torch.arange(len(pos)), pos + 0.01 * level * _radius(pos) * torch.randn(len(pos), 3)
 
 
-def _drop_global(cloud: Tensor, level: int) -> Tensor:
-    kept = math.ceil(len(cloud) * (1 - 0.125 * (level + 1)))
-    return cloud[torch.randperm(len(cloud))[:kept]]
+def _drop_global(pos: Tensor, level: int) -> Changed:
+    rows = torch.randperm(len(pos))[: math.ceil(len(pos) * (1 - 0.125 * (level + 1)))]
+    return rows, pos[rows]
 
 
-def _drop_local(cloud: Tensor, level: int) -> Tensor:
-    for size in _clusters(_share(cloud, 100 * level)):
-        centre = cloud[torch.randint(len(cloud), ()), :3]
-        cloud = cloud[(cloud[:, :3] - centre).norm(dim=1).argsort()[size:]]
-    return cloud
+def _drop_local(pos: Tensor, level: int) -> Changed:
+    rows = torch.arange(len(pos))
+    for size in _clusters(_scaled_count(pos, 100 * level)):
+        centre = pos[rows[torch.randint(len(rows), ())]]
+        rows = rows[(pos[rows] - centre).norm(dim=1).argsort()[size:]]
+    return rows, pos[rows]
 
 
-def _add_global(cloud: Tensor, level: int) -> Tensor:
-    count = _share(cloud, 10 * level)
+def _add_global(pos: Tensor, level: int) -> Changed:
+    count = _scaled_count(pos, 10 * level)
     directions = torch.nn.functional.normalize(torch.randn(count, 3))
-    return _with_points(cloud, directions * torch.rand(count, 1) ** (1 / 3) * _radius(cloud))
+    return _with_points(pos, directions * torch.rand(count, 1) ** (1 / 3) * _radius(pos))
 
 
-def _add_local(cloud: Tensor, level: int) -> Tensor:
-    blobs, radius = [cloud[:0, :3]], _radius(cloud)
-    for size in _clusters(_share(cloud, 100 * level)):
+def _add_local(pos: Tensor, level: int) -> Changed:
+    blobs, radius = [pos[:0]], _radius(pos)
+    for size in _clusters(_scaled_count(pos, 100 * level)):
         sigma = radius * torch.empty(()).uniform_(0.075, 0.125)
-        blobs.append(cloud[torch.randint(len(cloud), ()), :3] + sigma * torch.randn(size, 3))
-    return _with_points(cloud, torch.cat(blobs))
+        blobs.append(pos[torch.randint(len(pos), ())] + sigma * torch.randn(size, 3))
+    return _with_points(pos, torch.cat(blobs))
 
 
-def _one_by_one(change: Callable[[Tensor, int], Tensor]) -> Callable[[CloudBatch, int], CloudBatch]:
-    def corrupt(points: CloudBatch, level: int) -> CloudBatch:
-        clouds = [
-            change(c, level) for c in points.values.split(points.clouds.segments.sizes.tolist())
-        ]
-        return CloudBatch(
-            torch.cat(clouds), Clouds.from_sizes(list(map(len, clouds))), points.normals
-        )
+def _cloud_by_cloud(change: Callable[[Tensor, int], Changed]) -> Corruption:
+    def corrupt(batch: CloudBatch, level: int) -> CloudBatch:
+        changed = [change(pos, level) for pos in batch.pos.split(batch.sizes.tolist())]
+        rows, pos = (torch.cat(parts) for parts in zip(*changed, strict=True))
+        clouds = Clouds.from_sizes([len(own_rows) for own_rows, _ in changed])
+        return batch.select(rows + batch.clouds.ptr[clouds.batch], clouds).with_values(pos=pos)
 
     return corrupt
 
 
-def _scale(points: CloudBatch, level: int) -> CloudBatch:
-    most = 1.5 + 0.1 * level
-    radii = torch.stack(
-        [_radius(c) for c in points.values.split(points.clouds.segments.sizes.tolist())]
-    )
-    points = points.scaled(points.uniform(1 / most, most, 3)).normalized()
-    return points.with_pos(points.pos * points.each_point(radii[:, None]))
+def _scale(batch: CloudBatch, level: int) -> CloudBatch:
+    limit = 1.5 + 0.1 * level
+    return batch.scaled(batch.uniform(1 / limit, limit, 3)).normalized().scaled(batch.radii())
 
 
-def _rotate(points: CloudBatch, level: int) -> CloudBatch:
-    most = math.radians(6 * level)
+def _rotate(batch: CloudBatch, level: int) -> CloudBatch:
+    limit = math.radians(6 * level)
     for axis in range(3):
-        points = points.turned(points.uniform(-most, most), axis)
-    return points
+        batch = batch.rotated(batch.uniform(-limit, limit), axis)
+    return batch
 
 
 # Each takes centred clouds on the CPU and a level, and draws from torch's generator.
-CORRUPTIONS: dict[str, Callable[[CloudBatch, int], CloudBatch]] = {
+CORRUPTIONS: dict[str, Corruption] = {
     "scale": _scale,
-    "jitter": _one_by_one(_jitter),
+    "jitter": _cloud_by_cloud(_jitter),
     "rotate": _rotate,
-    "drop_global": _one_by_one(_drop_global),
-    "drop_local": _one_by_one(_drop_local),
-    "add_global": _one_by_one(_add_global),
-    "add_local": _one_by_one(_add_local),
+    "drop_global": _cloud_by_cloud(_drop_global),
+    "drop_local": _cloud_by_cloud(_drop_local),
+    "add_global": _cloud_by_cloud(_add_global),
+    "add_local": _cloud_by_cloud(_add_local),
 }

@@ -12,8 +12,18 @@ from pcgraph.nn import knn_graph
 class KNNGraph(BaseTransform):
     """Sets `edge_index` to the k-NN graph of `pos`, and clears `edge_attr`.
 
-    `force_undirected` adds each edge's reverse, and `columns` chooses the columns of `pos` that
-    the search uses. The other arguments are `knn_graph`'s.
+    Args:
+        k: The number of neighbours.
+        loop: Whether a point is the first of its own `k`.
+        force_undirected: Whether to add each edge's reverse.
+        flow: `"source_to_target"` puts the neighbours in row 0, `"target_to_source"` in row 1.
+        cosine: Whether to use cosine distance.
+        num_workers: Unused: the search runs on `torch.get_num_threads()` threads.
+        columns: The columns of `pos` that the search uses. By default, all.
+        backend: The back end. By default, the best for the device.
+
+    Shapes:
+        `data.pos` is `[points, channels]`, and `edge_index` becomes `[2, edges]`.
     """
 
     def __init__(

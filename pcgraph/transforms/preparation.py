@@ -1,17 +1,24 @@
 """From a file's mesh or scan to the cloud that a model sees."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
+from pcgraph.io.columns import STANDARD
 from pcgraph.nn import Clouds
 from pcgraph.ops.search import farthest_points
+from pcgraph.transforms.batch import CloudBatch, Field
 
-# A feature's attribute on `Data` and its width. Columns always come in this order.
-FEATURES = {"normals": ("normal", 3), "color": ("color", 3), "intensity": ("intensity", 1)}
+_SYNONYMS = {"normals": "normal", "colour": "color"} | {name: name for name in STANDARD}
 
 # Farthest points chosen among this many are as even as among all of a larger scan.
 _MAX_CANDIDATES = 200_000
@@ -24,9 +31,24 @@ _TO_Y_UP = {
 
 
 def turn_y_up(vectors: np.ndarray, up: str) -> np.ndarray:
+    """Rotate `[..., 3]` vectors so that their axis `up` becomes y."""
     if up not in _TO_Y_UP:
         raise InputError(f"Expected the up axis to be x, y or z, got {up!r}.")
     return vectors if up == "y" else vectors @ _TO_Y_UP[up].astype(vectors.dtype)
+
+
+class Prepared(NamedTuple):
+    """A cloud as a model sees it, and the way back to its source.
+
+    Attributes:
+        values: `[points, 3 + features]` float32, in farthest-point order.
+        rows: `[points]`, each point's row in the source. None for a mesh, whose points are new.
+        transform: `[4, 4]` float64, from the source's coordinates to those in `values`.
+    """
+
+    values: np.ndarray
+    rows: np.ndarray | None
+    transform: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -34,9 +56,9 @@ class Preparation:
     """Sample a mesh by area, thin by farthest points, centre, scale and turn y up.
 
     Attributes:
-        points: The most points to keep. A scan with fewer keeps its size.
+        points: The number of points to keep. A scan with fewer keeps its size.
         normalize: `"sphere"` fits the cloud to the unit sphere, and `"center"` keeps real size.
-        features: Those of `FEATURES` to carry along.
+        features: The attributes to carry along, named as in `--features`.
     """
 
     points: int = 1024
@@ -44,53 +66,77 @@ class Preparation:
     features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if (
-            self.points < 1
-            or self.normalize not in ("sphere", "center")
-            or set(self.features) - set(FEATURES)
-        ):
-            raise InputError(
-                f"Expected at least 1 point, 'sphere' or 'center', and features among "
-                f"{', '.join(FEATURES)}, got {self}."
-            )
+        if self.points < 1 or self.normalize not in ("sphere", "center"):
+            raise InputError(f"Expected at least 1 point, and 'sphere' or 'center', got {self}.")
+
+    @staticmethod
+    def of(settings: Settings) -> Preparation:
+        """The one that complete `settings` describe."""
+        assert settings.points and settings.normalize and settings.features is not None
+        return Preparation(settings.points, settings.normalize, settings.features)
 
     @property
-    def attributes(self) -> list[str]:
-        return [attribute for name, (attribute, _) in FEATURES.items() if name in self.features]
+    def attributes(self) -> tuple[str, ...]:
+        """The features' names on `Data`, in the order of their columns."""
+        names = [_SYNONYMS.get(name.lower(), name) for name in self.features]
+        return (*(n for n in STANDARD if n in names), *(n for n in names if n not in STANDARD))
 
-    @property
-    def width(self) -> int:
-        """The number of feature columns."""
-        return sum(FEATURES[name][1] for name in self.features)
-
-    def __call__(self, data: Data, up: str) -> np.ndarray:
-        """`[points, 3 + width]` float32 in farthest-point order, the same for the same shape."""
+    def __call__(self, data: Data, up: str) -> Prepared:
+        """Prepare a cloud or a mesh whose axis `up` is up. The same shape gives the same result."""
         is_mesh, random = "face" in data, np.random.default_rng(0)
-        for name in self.features:
-            if FEATURES[name][0] not in data and not (is_mesh and name == "normals"):
-                raise InputError(f"It has no {name}, which the run uses as a feature.")
+        for name in self.attributes:
+            if name not in data and not (is_mesh and name == "normal"):
+                raise InputError(f"It has no {name!r} to use as a feature.")
         columns = {
             key: data[key].double().numpy() for key in ("pos", *self.attributes) if key in data
         }
         # In float64 until it is near the origin: map coordinates leave float32 no digits to spare.
-        columns["pos"] = columns["pos"] - columns["pos"][0]
+        origin, candidates = columns["pos"][0], None
+        columns["pos"] = columns["pos"] - origin
         if is_mesh:
-            columns = _sample_surface(
-                columns, data.face.numpy(), max(2 * self.points, 2048), random
-            )
-        elif len(data.pos) > (most := max(_MAX_CANDIDATES, self.points)):
-            kept = random.choice(len(data.pos), most, replace=False)
-            columns = {key: values[kept] for key, values in columns.items()}
+            samples = max(2 * self.points, 2048)
+            columns = _sample_surface(columns, data.face.numpy(), samples, random)
+        elif len(data.pos) > (limit := max(_MAX_CANDIDATES, self.points)):
+            candidates = random.choice(len(data.pos), limit, replace=False)
+            columns = {key: values[candidates] for key, values in columns.items()}
 
-        chosen = _farthest_order(columns["pos"], self.points)
-        columns = {key: values[chosen].reshape(len(chosen), -1) for key, values in columns.items()}
-        pos = columns["pos"] - columns["pos"].mean(0)
-        if self.normalize == "sphere":
-            pos /= np.linalg.norm(pos, axis=1).max() or 1
-        if "normal" in columns:
-            columns["normal"] = turn_y_up(columns["normal"], up)
-        features = (np.nan_to_num(columns[key], posinf=0, neginf=0) for key in self.attributes)
-        return np.hstack([turn_y_up(pos, up), *features], dtype=np.float32)
+        rows = _farthest_order(columns["pos"], self.points)
+        columns = {key: values[rows].reshape(len(rows), -1) for key, values in columns.items()}
+        centre = columns["pos"].mean(0)
+        pos = columns["pos"] - centre
+        radius = (np.linalg.norm(pos, axis=1).max() or 1) if self.normalize == "sphere" else 1
+        features = [_feature(key, columns[key], up) for key in self.attributes]
+        values = np.hstack([turn_y_up(pos / radius, up), *features], dtype=np.float32)
+
+        transform = np.eye(4)
+        transform[:3, :3] = _TO_Y_UP[up].T / radius
+        transform[:3, 3] = -transform[:3, :3] @ (origin + centre)
+        rows = rows if candidates is None else candidates[rows]
+        return Prepared(values, None if is_mesh else rows, transform)
+
+    def batch(self, values: Tensor, clouds: Clouds) -> CloudBatch:
+        """Name the columns of prepared clouds: `values` is `[points, 3 + features]`."""
+        fields, start = {"pos": Field(values[:, :3].contiguous(), kind="position")}, 3
+        if "normal" in self.attributes:
+            fields["normal"], start = Field(values[:, 3:6], kind="direction"), 6
+        if values.size(1) > start:
+            fields["x"] = Field(values[:, start:])
+        return CloudBatch(fields, clouds)
+
+    def pack(self, clouds: Sequence[np.ndarray]) -> CloudBatch:
+        """A batch of prepared clouds, each `[points, 3 + features]`."""
+        sizes = Clouds.from_sizes([len(cloud) for cloud in clouds])
+        return self.batch(torch.from_numpy(np.concatenate(clouds)), sizes)
+
+    def normalized(self, batch: CloudBatch) -> CloudBatch:
+        """Centre and scale again, as is needed when only some of the prepared points are used."""
+        return batch.normalized(rescale=self.normalize == "sphere")
+
+
+def _feature(name: str, values: np.ndarray, up: str) -> np.ndarray:
+    """A missing normal, colour or intensity is zero. Other gaps are left for `FeatureScaling`."""
+    values = turn_y_up(values, up) if name == "normal" else values
+    return np.nan_to_num(values, posinf=0, neginf=0) if name in STANDARD else values
 
 
 def _sample_surface(

@@ -10,24 +10,12 @@ import torch
 from matplotlib.image import imread
 
 import pcgraph
-from pcgraph.inference.predictor import read_weights
 from pcgraph.runs.folder import Run
+from pcgraph.runs.weights import read_weights
 from pcgraph_cli.app import run
 from samples import as_options, scan, write_release, write_scans
 
 AWKWARD = "=[red]$x^$<b>&"
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, status=0):
-        found, printed = run(list(map(str, arguments))), capsys.readouterr()
-        assert found == status, printed.err
-        return printed.err if status else printed.out
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -53,8 +41,12 @@ def test_train_then_eval_then_repeat(cli, tmp_path):
         and "clouds/s" in printed
         and "\x1b" not in printed
     )
-    headline = printed.splitlines()[-2].split(", with")[0]
-    assert "chosen on the test set" in headline and headline in cli("eval", "runs/dgcnn-1")
+    headline = printed.splitlines()[-3]
+    assert (
+        "chosen on the test set" in headline
+        and "95% interval" in headline
+        and headline in cli("eval", "runs/dgcnn-1")
+    )
     assert (
         json.loads(cli("eval", "runs/dgcnn-1", "--json"))["test"]
         == Run("runs/dgcnn-1").metrics["test"]
@@ -75,6 +67,21 @@ def test_train_then_eval_then_repeat(cli, tmp_path):
         "--lr nan": "--lr",
         "--colour red": "--colour",
         "--model resnet": "dgcnn, pointnet",
+        "--model dgcn": "Did you mean dgcnn?",
+        "--loss focal": "--plugin",
+        "--act glu": "--act",
+        "--device meta": "meta",
+        "--scale-limit 1e300": "--scale-limit",
+        "--lr 1e300": "--lr",
+        "--k 40 --points 32": "--k is 40",
+        "--classes bxo,cone": "Did you mean box?",
+        "--test 0.3": "--test",
+        "--folds 3 --test 0.3": "--folds",
+        "--fold 2": "--folds",
+        "--labels nowhere.csv": "nowhere.csv",
+        "--columns x,y": "--columns",
+        "--plugin nowhere.py": "nowhere.py",
+        "--strides 1,1,1,1,1": "strides",
         "--model pointnet --k 3": "pointnet has no --k",
         "--no-tnets": "dgcnn has no --tnets",
         "--act swoosh": "--act",
@@ -91,7 +98,7 @@ def test_train_then_eval_then_repeat(cli, tmp_path):
         "--data data --points 41": "no cloud has more than 40",
         "--data data --classes a": "two classes",
         "--data data --points 40 --sampling resampled": "points to spare",
-        "--classes chair": "chair",
+        "--classes chair": "no class 'chair'",
         "--config nowhere.toml": "nowhere.toml",
         "--resume data": "not a run",
         "--init data": "not a run",

@@ -13,6 +13,7 @@ from pcgraph import datasets
 from pcgraph.datasets import archives
 from pcgraph.datasets.download import DOWNLOADS, Download
 from pcgraph.errors import InputError
+from samples import all_points
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def stored(cache):
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_is_its_folder(tmp_path, scans, kind):
     archive = shutil.make_archive(tmp_path / "scans", kind, scans.parent, scans.name)
-    assert torch.equal(datasets.load(archive).values, datasets.load(scans).values)
+    assert torch.equal(*(all_points(datasets.load(data)) for data in (archive, scans)))
 
 
 @pytest.mark.parametrize(
@@ -111,3 +112,9 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_do(server, cache, sen
     assert not stored(cache)
     server.send = bytes
     assert len(datasets.load("modelnet10")) == 24
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, scans, cache):
+    cache.write_text("not a folder")
+    with pytest.raises(InputError, match=r"Cannot write to .*cache.*PCGRAPH_CACHE"):
+        datasets.load(shutil.make_archive(tmp_path / "scans", "zip", scans))

@@ -1,7 +1,6 @@
 import csv
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,25 +8,35 @@ import torch
 from torch_geometric.loader import DataLoader
 
 from pcgraph import datasets, io
-from pcgraph.datasets import workers as preparing
-from pcgraph.datasets.cache import cache_folder
-from pcgraph.datasets.dataset import stratified_mask
+from pcgraph.config.data_names import MODELNET10
 from pcgraph.datasets.sources import kitti
-from pcgraph.datasets.sources.base import MODELNET10, Request
 from pcgraph.errors import InputError
-from samples import EXTENTS, off_text, scan, write_h5, write_release, write_scans
-
-
-def splits_of(path, **options):
-    return datasets.find_source(path).load(Request(**options))
+from samples import (
+    EXTENTS,
+    all_points,
+    off_text,
+    scan,
+    splits_of,
+    write_h5,
+    write_release,
+    write_scans,
+)
 
 
 def test_shapes_are_seeded_pyg_data():
     train, test = datasets.load(points=64), datasets.load(train=False, points=64)
-    assert torch.equal(train.values, datasets.load(points=64).values)
+    assert torch.equal(all_points(train), all_points(datasets.load(points=64)))
     assert train.num_classes == 10 and not datasets.identical_shapes(train, test)
     batch = next(iter(DataLoader(train[:100], batch_size=5, shuffle=True)))
     assert batch.pos.shape == (320, 3) and batch.y.shape == (5,) and batch.x is None
+
+
+def test_slices_and_shuffles_mean_what_they_do_in_pyg():
+    whole = datasets.load(points=16)
+    for part in (whole[:10], whole.shuffle(), whole.shuffle()[5:50:3], whole[whole.y == 2]):
+        assert part.y.tolist() == [int(data.y) for data in part] and len(part.names) == len(part)
+        assert torch.equal(part[1].pos, whole[whole.names.index(part.names[1])].pos)
+    assert len(whole[:10]) == 10 and len(whole.view(range(10)).sizes) == 10
 
 
 def test_the_hdf5_release(tmp_path):
@@ -87,9 +96,11 @@ def test_folder_layouts(tmp_path, pattern):
     write_scans(tmp_path, pattern)
     (tmp_path / "README.txt").write_text("Scans")
     splits = splits_of(tmp_path)
-    assert splits.train.classes == list(EXTENTS) and splits.axes == {".xyz": "z"}
+    assert splits.train.classes == list(EXTENTS) and splits.train.catalog.axes == {".xyz": "z"}
     assert splits.test.y.tolist() == [0, 0, 1, 1, 2, 2] and len(splits.train) == 24
-    assert len(splits.validation) == (3 if "split" in pattern else 0)
+    assert splits_of(tmp_path, val=0.5).val.y.tolist() == sorted(
+        [0, 1, 2] * (1 if "split" in pattern else 4)
+    )
     assert datasets.find_source(tmp_path).any_heading
 
 
@@ -108,7 +119,7 @@ def test_the_order_of_a_listing_does_not_matter(tmp_path, scans, monkeypatch):
     )
     found = splits_of(tmp_path / "copy")
     assert found.test.names == expected.test.names and torch.equal(
-        found.test.values, expected.test.values
+        all_points(found.test), all_points(expected.test)
     )
 
 
@@ -122,46 +133,6 @@ def test_unreadable_files_are_all_listed(tmp_path):
     assert len(datasets.load(tmp_path, skip_bad=True)) == 24
 
 
-def test_the_cache_notices_every_change(tmp_path, monkeypatch):
-    write_scans(tmp_path, count=3)
-    reads, read = [], io.read
-    monkeypatch.setattr(io, "read", lambda path: reads.append(path) or read(path))
-
-    def prepared(**options):
-        reads.clear()
-        datasets.load(tmp_path, **options)
-        return len(reads)
-
-    assert [prepared(), prepared(), prepared(points=9), prepared(up="y")] == [9, 0, 9, 9]
-    changed, before = tmp_path / "ball/0.xyz", (tmp_path / "ball/0.xyz").stat()
-    changed.write_text(changed.read_text().replace("1", "2"))
-    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert prepared() == 9
-    shutil.copy(changed, tmp_path / "ball/new.xyz")
-    assert prepared() == 10
-    changed.unlink()
-    assert [prepared(), prepared()] == [9, 0]
-    for cached in cache_folder("clouds").iterdir():
-        cached.write_bytes(cached.read_bytes()[:-5] + b"wrong")
-    assert prepared() == 9
-
-
-def test_interrupted_and_concurrent_preparation(tmp_path, monkeypatch):
-    write_scans(tmp_path, count=4)
-
-    def interrupted(work, jobs):
-        for job in jobs:
-            yield work(job)
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(preparing, "on_all_cores", interrupted)
-        datasets.load(tmp_path)
-    with ThreadPoolExecutor(3) as pool:
-        found = [*pool.map(datasets.load, [tmp_path] * 3), datasets.load(tmp_path)]
-    assert all(len(other) == 9 and torch.equal(other.values, found[0].values) for other in found)
-
-
 def test_identical_shapes_are_found(tmp_path):
     write_scans(tmp_path, "{name}/{split}/{number}.xyz")
     shutil.copy(tmp_path / "ball/train/5.xyz", tmp_path / "pole/test/twin.xyz")
@@ -169,12 +140,6 @@ def test_identical_shapes_are_found(tmp_path):
     assert datasets.identical_shapes(splits.train, splits.test) == [
         ("pole/test/twin.xyz", "ball/train/5.xyz")
     ]
-
-
-def test_stratified_shares():
-    y = torch.tensor([0] * 50 + [1] * 4 + [2])
-    assert torch.bincount(y[stratified_mask(y, 0.1, seed=1)], minlength=3).tolist() == [5, 1, 0]
-    assert not torch.equal(stratified_mask(y, 0.1, seed=1), stratified_mask(y, 0.1, seed=2))
 
 
 def test_kitti_boxes_of_our_own(tmp_path):
@@ -225,7 +190,7 @@ def test_a_class_may_be_called_train(tmp_path):
 
 def test_a_new_file_barely_moves_the_split(tmp_path):
     before = set(splits_of(write_scans(tmp_path, count=20)).test.names)
-    shutil.copy(tmp_path / "ball/1.xyz", tmp_path / "ball/00.xyz")
+    np.savetxt(tmp_path / "ball/00.xyz", scan("ball", 999))
     assert len(before - set(splits_of(tmp_path).test.names)) <= 1
 
 

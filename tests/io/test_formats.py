@@ -212,4 +212,4 @@ def test_stray_files_are_not_found(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
-    assert find_files(tmp_path) == [tmp_path / "a/1.off", tmp_path / "b/2.PLY"]
+    assert find_files(tmp_path) == ["a/1.off", "b/2.PLY"]

@@ -34,6 +34,12 @@ SAME = {
 }
 
 REFUSED = {
+    "lat,lon,alt\n1.5,2.5,3\n": "--columns x=",
+    "pt_z pt_y pt_x\n1.5 2.5 3\n": "--columns x=pt_x,y=pt_y,z=pt_z",
+    "0.1 17 3 1.5 2.5 3.5\n0.2 90 4 1.25 2 3\n": "Column 2 has only whole.*--columns",
+    "7 1.5 2.5 3.5\n3 1.25 2 3\n5 1 2 3\n": "Column 1 has only whole.*--columns",
+    "500 006.37 4 000 002.70 10.41\n": "columns or thousands",
+    "".join(f"{n / 8} {n % 3}.5 8.5 9.5\n" for n in range(12)): "as a time would.*--columns",
     "1 2\n3 4\n": "three numbers a row",
     "x,y,intensity\n1,2,3\n": "no x, y and z",
     "a,b,c,d\n1,2,3,4\n": "its columns are a, b, c, d",

@@ -4,12 +4,16 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 import pcgraph.nn
+from pcgraph.config import registry
+from pcgraph.config.options import keywords
+from pcgraph.config.registry import imported
 from pcgraph.errors import InputError
-from pcgraph.models import DGCNN, MODELS, RSCNN, PointNet, PointNet2
+from pcgraph.models import DGCNN, RSCNN, PointNet, PointNet2
 from pcgraph.nn import Clouds
 from pcgraph_bench import hierarchy_peers, peers
 from plain import assert_same_layer, brute_knn, plain_farthest, ragged, unsettle
 
+MODELS = {name: imported(entry.builders["classify"]) for name, entry in registry.MODELS.items()}
 SMALL = {"embedding": 32, "head": (16,)}
 
 
@@ -110,6 +114,22 @@ def test_options_train_every_parameter(name, options):
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_an_entry_lists_the_models_own_arguments(name):
+    arguments = keywords(MODELS[name], positional=1).keys() - {"features", "backend"}
+    assert registry.MODELS[name].options.keys() == arguments
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_last_level_is_what_is_pooled(name):
+    model, (pos, batch) = MODELS[name](3, **SMALL).double().eval(), ragged([30, 25], 3)
+    *earlier, last = model.forward_intermediates(pos, batch)
+    assert_close(model.pool(last.x, last.clouds), model.forward_features(pos, batch))
+    for level in (*earlier, last):
+        assert len(level.x) == len(level.pos) == len(level.clouds.batch)
+        assert torch.cdist(level.pos, pos).amin(1).max() < 1e-6
+
+
 def test_a_static_graph_is_the_first_layers():
     (pos, batch), model = (
         ragged([30, 25], 3),
@@ -132,8 +152,9 @@ def test_the_penalty_is_the_published_one():
 def test_mistakes():
     with pytest.raises(InputError, match="features"):
         DGCNN(3)(torch.randn(9, 3), x=torch.randn(9, 2))
-    with pytest.raises(InputError, match="one width for each"):
-        DGCNN(3, layers=5, widths=(8, 8))
+    for model, layers in ((DGCNN, 5), (DGCNN, 4), (PointNet, 4), (RSCNN, 2)):
+        with pytest.raises(InputError, match="one width for each"):
+            model(3, layers=layers, widths=(8, 8, 8))
     with pytest.raises(InputError, match="'radii' for at most 2 layers"):
         RSCNN(3, radii=(1, 2, 3))
 

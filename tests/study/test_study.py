@@ -1,21 +1,21 @@
 import csv
 import json
+import os
 import shutil
+import sys
 
 import pytest
 
-from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.progress import SILENT
 from pcgraph.reporting import tables
-from pcgraph.runs.folder import Run
+from pcgraph.runs.folder import Run, read_json, write_json
 from pcgraph.study import summaries
 from pcgraph.study.design import BUILT_IN, Study, read_study
 from pcgraph.study.plan import make_plan
 from pcgraph.study.report import write_report
-from pcgraph.training.defaults import resolve
 from pcgraph_cli.app import run
-from samples import TINY, as_options
+from samples import TINY, as_options, resolved
 
 
 def study(out, *arguments):
@@ -51,18 +51,15 @@ def test_designs(tmp_path):
 @pytest.mark.parametrize("quick", [False, True])
 def test_built_in_studies_are_valid(name, quick):
     built = Study.of(read_study(name, quick))
-    cells = {
-        n: resolve(Settings.of(built.base | c | {"data": "shapes"}))
-        for n, c in built.cells().items()
-    }
+    cells = {n: resolved(**built.base | c | {"data": "shapes"}) for n, c in built.cells().items()}
     assert built.protocol == ("quick" if quick else "full") and set(built.reported) <= set(cells)
-    assert len(set(cells.values())) == len(cells) > 3
+    assert len({str(settings.given()) for settings in cells.values()}) == len(cells) > 3
     assert {settings.points for settings in cells.values()} == {96 if quick else 1024}
 
 
 def test_the_chain_ends_at_dgcnn():
     *_, last = Study.of(read_study("pointnet-to-dgcnn")).cells().values()
-    assert resolve(Settings.of(last | {"jitter_clip": 0.02})) == resolve(Settings())
+    assert resolved(**last | {"jitter_clip": 0.02}) == resolved()
 
 
 @pytest.mark.parametrize(
@@ -73,6 +70,8 @@ def test_the_chain_ends_at_dgcnn():
         ("--vary=seed=1,2", "--seeds"),
         ("--vary=model=dgcnn,pointnet", "cell model=pointnet: pointnet has no --k"),
         ("--vary=points=32,999", "cell points=999"),
+        ("--vary=strides=1,1+1+1", "cell strides=1+1+1"),
+        ("--vary=k=3,4 --cluster=slurm --cluster-option=slurm_partiton=a", "mean slurm_partition?"),
         ("--vary=k", "NAME=VALUE"),
         ("--seeds=2", "Nothing varies"),
         ("--vary=k=1,2 --seeds=9000", "limit"),
@@ -80,6 +79,8 @@ def test_the_chain_ends_at_dgcnn():
     ],
 )
 def test_every_cell_is_checked_first(tmp_path, scans, capsys, arguments, message):
+    if "cluster" in arguments:
+        pytest.importorskip("submitit")
     assert study(tmp_path / "study", *as_options(data=scans), *arguments.split()) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "study").exists()
 
@@ -126,6 +127,48 @@ def test_a_failed_run_does_not_stop_the_rest(finished):
         and "http" not in page.split("base64")[0]
         and r"\begin{tabular}" in page
     )
+
+
+def test_a_report_opens_with_its_answer_and_ends_with_the_settings(finished):
+    _, _, first, *rest = (finished / "report.md").read_text().splitlines()
+    assert "on validation data" in first and "| 95% over clouds |" in "".join(rest)
+    assert [line for line in rest if line.startswith("#")][-1] == "## Settings"
+    assert (finished / "report.html").read_text().rpartition("<h2>")[2].startswith("Settings")
+
+
+def test_published_figures_stand_only_beside_their_own_classes(finished, tmp_path):
+    values = read_study("depth-activation", quick=True)
+    plan = make_plan(Study.of(values | {"base": {"data": "shapes"}, "seeds": 1}), tmp_path, SILENT)
+    write_json(tmp_path / "study.json", plan.model_dump(mode="json"))
+    for cell in plan.cells:
+        shutil.copytree(finished / "lr-0.01-seed0", tmp_path / cell.runs[0])
+    write_report(tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    assert "88.9" not in report and "ModelNet40" not in report and "ball, floor, pole" in report
+
+    record = tmp_path / plan.cells[0].runs[0] / "run.json"
+    write_json(record, read_json(record) | {"classes": Run("modelnet40").record.classes})
+    assert write_report(tmp_path).reported == {"layers=4, act=leaky_relu": "88.9"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_a_login_node_submits_to_slurm(tmp_path, scans, monkeypatch, capsys):
+    """Against an `sbatch` that keeps its script and refuses it."""
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text(
+            f'#!/bin/sh\ncp "$1" {tmp_path}/script\necho full >&2\nexit 1\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    options = "mem_gb=1.5", "slurm_setup=module load cuda", "slurm_partition=gpu"
+    arguments = [*as_options(data=scans, device="cuda"), "--vary=k=3,4", "--cluster=slurm"]
+    assert study(tmp_path / "out", *arguments, *(f"--cluster-option={o}" for o in options)) == 1
+    assert capsys.readouterr().err.splitlines()[-1].startswith("Error: Cannot submit the runs")
+    script = (tmp_path / "script").read_text()
+    for line in ("mem=1536MB", "cpus-per-task=4", "gpus-per-node=1", "partition=gpu", "array=0-5"):
+        assert f"#SBATCH --{line}" in script
+    assert "\nmodule load cuda\n" in script
 
 
 def test_seeds_and_values_can_be_added(finished, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import pcgraph
-from pcgraph.inference.predictor import read_weights
 from pcgraph.runs.folder import Run
-from samples import as_options, tiny
+from pcgraph.runs.weights import read_weights
+from samples import PLUGIN, as_options, tiny
 
 
 def torchrun(*arguments):
@@ -41,3 +41,22 @@ def test_two_processes_match_one(tmp_path, scans):
 
 def test_converted_sync_batch_norm():
     assert torchrun(str(Path(__file__).with_name("sync_batch_norm.py"))).count("agrees") == 2
+
+
+def test_a_voxel_model_cross_validated_on_two_processes_matches_one(
+    tmp_path, scans, cli, registries
+):
+    """With BatchNorm on grids, images and sequences, and with varied sampling."""
+    options = [
+        f"--plugin={PLUGIN}",
+        "--model=voxels",
+        f"--data={scans}",
+        "--points=32",
+        "--folds=2",
+    ]
+    options += ["--epochs=1", "--batch-size=7", "--lr=0.01", "--sampling=varied", "--device=cpu"]
+    torchrun("-m", "pcgraph_cli", "train", *options, f"--out={tmp_path / 'two'}")
+    cli("train", *options, "--out=one")
+    for name in ("", "fold-2"):
+        one, two = (read_weights(Run(tmp_path / run / name)) for run in ("one", "two"))
+        torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-4)

@@ -1,26 +1,41 @@
 import csv
 import json
+import os
 import shutil
+import sys
+from contextlib import nullcontext
+from functools import wraps
 
+import h5py
 import numpy as np
 import pytest
 import torch
 
 import pcgraph
+from pcgraph.config.registry import MODELS
 from pcgraph.config.settings import Settings
+from pcgraph.datasets.loader import DeviceClouds
 from pcgraph.errors import InputError, NonFiniteError
-from pcgraph.inference import test_sets as evaluation
-from pcgraph.inference.predictor import read_weights
-from pcgraph.models import MODELS
-from pcgraph.progress import SILENT
-from pcgraph.tasks.classification import Scores
+from pcgraph.inference.robustness import modelnet_c
+from pcgraph.models.network import build_network
+from pcgraph.nn import Clouds
+from pcgraph.ops import custom_ops
+from pcgraph.tasks.classification import Classification
 from pcgraph.training import loop
-from pcgraph.training.build import build_model, label_smoothing, learning_rate
-from pcgraph.training.data import prepare_data
-from pcgraph.training.defaults import resolve
-from pcgraph.training.distributed import SINGLE_PROCESS
-from pcgraph.training.loader import Loader
-from samples import tiny, write_h5, write_release, write_scans
+from pcgraph.training.optimizers import learning_rate
+from samples import (
+    TINY,
+    as_options,
+    held_out_of,
+    rescored,
+    resolved,
+    same_weights,
+    splits_of,
+    tiny,
+    write_h5,
+    write_release,
+    write_scans,
+)
 
 
 @pytest.fixture
@@ -32,11 +47,6 @@ def history(run):
     return list(csv.DictReader((run.path / "history.csv").read_text().splitlines()))
 
 
-def same_weights(first, second):
-    first, second = read_weights(first), read_weights(second)
-    return all(torch.equal(first[key], second[key]) for key in first)
-
-
 def test_a_run_learns_and_leaves_its_files(scan_run):
     assert scan_run.metrics["test"]["accuracy"] == 1
     names = {path.name for path in scan_run.path.iterdir()} - {".lock"}
@@ -46,12 +56,13 @@ def test_a_run_learns_and_leaves_its_files(scan_run):
         "history.csv",
         "weights.safetensors",
         "metrics.json",
+        "predictions.csv",
         "curves.png",
         "confusion.png",
     }
     record = json.loads((scan_run.path / "run.json").read_text())
     assert (
-        record["format"] == 1
+        record["format"] == 2
         and record["versions"]["torch"]
         and "rotate" in record["settings"]["augment"]
     )
@@ -66,11 +77,7 @@ def test_one_seed_gives_one_result_and_eval_repeats_it(tmp_path, release, model)
         for s, n in zip((0, 0, 1), "abc", strict=True)
     )
     assert same_weights(first, second) and not same_weights(first, other)
-    predictor = pcgraph.load(first.path)
-    scores = evaluation.evaluate(predictor, evaluation.load_test_set(predictor)).summary(
-        predictor.classes
-    )
-    assert scores | {"chosen_on_test": False} == first.metrics["test"] and scores["clouds"] == 9
+    assert rescored(first) == first.metrics["test"] and first.metrics["test"]["clouds"] == 9
 
 
 @pytest.mark.parametrize("split", ["val", "test"])
@@ -104,12 +111,6 @@ def test_two_classes_with_one_missing_from_the_test_set(tmp_path):
     assert test["mean_class_accuracy"] == test["accuracy"]
 
 
-def test_scores_come_from_one_confusion_matrix():
-    predicted, y = torch.tensor([0, 0, 0, 1, 2, 0]), torch.tensor([0, 0, 0, 0, 2, 2])
-    scores = Scores.of(torch.eye(3)[predicted].log_softmax(1), y)
-    assert (scores.accuracy, scores.mean_class_accuracy) == (4 / 6, (0.75 + 0.5) / 2)
-
-
 @pytest.mark.parametrize("model", MODELS)
 def test_a_nan_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, release, monkeypatch, model):
     monkeypatch.setattr(
@@ -117,9 +118,9 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, release, mo
     )
     with pytest.raises(NonFiniteError, match=r"diverged in epoch 2.*checkpoint is kept"):
         pcgraph.train(tiny(data=release, model=model, k=None), tmp_path / "run")
-    assert all(
-        t.isfinite().all() for t in pcgraph.load(tmp_path / "run").model.state_dict().values()
-    )
+    with pytest.warns(match="has not finished"):
+        weights = pcgraph.load(tmp_path / "run").model.state_dict()
+    assert all(tensor.isfinite().all() for tensor in weights.values())
 
 
 def test_a_run_from_another_device_loads_on_the_cpu(tmp_path, release):
@@ -134,7 +135,7 @@ def test_a_run_from_another_device_loads_on_the_cpu(tmp_path, release):
 
 
 def test_published_recipes():
-    dgcnn, pointnet = resolve(Settings()), resolve(Settings(model="pointnet"))
+    dgcnn, pointnet = resolved(), resolved(model="pointnet")
     assert (dgcnn.optimizer, dgcnn.lr, dgcnn.weight_decay, dgcnn.k, dgcnn.val) == (
         "sgd",
         0.1,
@@ -147,62 +148,58 @@ def test_published_recipes():
     assert [learning_rate(pointnet, e, 999) for e in (20, 21, 999)] == pytest.approx(
         [1e-3, 7e-4, 1e-5]
     )
-    assert (
-        label_smoothing(dgcnn, 40) * 39 / 40 == pytest.approx(0.2)
-        and label_smoothing(pointnet, 40) == 0
-    )
-    assert resolve(Settings(optimizer="adam")).lr == 1e-3
-    assert resolve(dgcnn) == dgcnn == Settings.of(dgcnn.given())
-
-
-@pytest.mark.parametrize("sampling", ["fixed", "resampled"])
-def test_fixed_and_resampled_points(release, sampling):
-    settings = resolve(
-        tiny(data=release, sampling=sampling, augment="none", batch_size=33, select="final")
-    )
-    loader = Loader(prepare_data(settings, SILENT).fit, settings, torch.device("cpu"))
-    first, second = (next(iter(loader))[0].values.flatten().sort()[0] for _ in range(2))
-    assert len(first) == 33 * 32 * 3 and torch.equal(first, second) == (sampling == "fixed")
+    assert (dgcnn.loss, pointnet.loss) == ("smooth", "ce")
+    assert resolved(optimizer="adam").lr == 1e-3
+    assert resolved(**dgcnn.given()) == dgcnn == Settings.of(dgcnn.given())
 
 
 @pytest.mark.parametrize("sizes", ["equal", "unequal"])
 @pytest.mark.parametrize("model", ["dgcnn", "pointnet"])
-def test_a_step_never_reads_from_the_device(release, scans, sizes, model):
+def test_a_step_never_reads_from_the_device(release, scans, sizes, model, monkeypatch):
     """A meta tensor has no values, so any read raises. Models with balls must count their edges."""
     augment, data = (
         "scale,translate,jitter,rotate,shuffle",
         release if sizes == "equal" else str(scans),
     )
-    settings = resolve(
-        tiny(
-            data=data,
-            model=model,
-            k=30 if model == "dgcnn" else None,
-            strides="1,2" if model == "dgcnn" else None,
-            augment=augment,
-            sampling="resampled",
-        )
-    )
-    loader = Loader(prepare_data(settings, SILENT).fit, settings, torch.device("meta"))
-    trainer = loop.Trainer(build_model(settings, 3), loader, SINGLE_PROCESS)
-    trainer.model.to("meta")
-    for points, y in loader:
-        loss, _ = trainer.objective(*points.inputs, y)
-        loss.backward()
-    assert all(parameter.grad.is_meta for parameter in trainer.model.parameters())
+    values = TINY | {"data": data, "model": model, "augment": augment, "sampling": "resampled"}
+    values |= {"k": 30, "strides": "1,2"} if model == "dgcnn" else {"k": None}
+    settings = resolved(**values, balance="weigh")
+    monkeypatch.setattr(DeviceClouds, "_fits", lambda self: True)
+    monkeypatch.setattr(loop.Trainer, "_not_finite", lambda self: set())  # once an epoch
+    network, dataset = build_network(settings, 3), splits_of(**values).fit
+    network.model.to("meta")
+    monkeypatch.setattr(loop, "build_optimizer", lambda _, m: torch.optim.SGD(m.parameters()))
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which 'meta' lacks
+    trainer = loop.Trainer(network, Classification(settings, dataset.classes), dataset)
+    for batch in trainer.loader:
+        loss, logits = trainer.step(batch)
+        assert loss.is_meta and trainer.task.outcomes(logits, batch).is_meta
 
 
 @pytest.mark.parametrize(
-    "option", [{"precision": "bf16"}, {"backend": "torch"}, {"tensorboard": True}], ids=str
+    "option", [{}, {"precision": "bf16"}, {"backend": "torch"}, {"tensorboard": True}], ids=str
 )
-def test_ways_of_running_reach_nearly_the_same_loss(tmp_path, release, option):
+def test_ways_of_running_take_effect_and_reach_nearly_the_same_loss(
+    tmp_path, release, option, monkeypatch
+):
     if "tensorboard" in option:
         pytest.importorskip("tensorboard")
     plain = pcgraph.train(tiny(data=release, epochs=1), tmp_path / "plain")
+    types, backends, kernels, step = set(), set(), custom_ops.kernels, loop.Trainer.step
+
+    def watched_step(trainer, batch):
+        loss, logits = step(trainer, batch)
+        types.add(logits.dtype)
+        return loss, logits
+
+    monkeypatch.setattr(loop.Trainer, "step", watched_step)
+    monkeypatch.setattr(custom_ops, "kernels", lambda name: backends.add(name) or kernels(name))
     other = pcgraph.train(tiny(data=release, epochs=1, **option), tmp_path / "other")
     assert float(history(other)[0]["train_loss"]) == pytest.approx(
         float(history(plain)[0]["train_loss"]), rel=0.05
     )
+    assert types == {torch.bfloat16 if "precision" in option else torch.float32}
+    assert ("numba" in backends) == ("backend" not in option)
     assert bool(list(other.path.glob("tensorboard/events*"))) == ("tensorboard" in option)
 
 
@@ -225,38 +222,48 @@ def test_modelnet_c(tmp_path):
     write_release(tmp_path / "data", [f"c{n}" for n in range(40)], train=80)
     run = pcgraph.train(tiny(data=str(tmp_path / "data"), epochs=1), tmp_path / "run")
     with pytest.raises(InputError, match=r"clean\.h5 is missing"):
-        evaluation.modelnet_c(pcgraph.load(run.path), tmp_path)
-    kinds = [
-        "scale",
-        "jitter",
-        "rotate",
-        "dropout_global",
-        "dropout_local",
-        "add_global",
-        "add_local",
-    ]
-    for name in ["clean", *(f"{kind}_{level}" for kind in kinds for level in range(5))]:
-        write_h5(tmp_path / f"{name}.h5", np.arange(40)[:, None])
-    found = evaluation.modelnet_c(pcgraph.load(run.path), tmp_path)
+        modelnet_c(pcgraph.load(run.path), tmp_path)
+    predictor, expected = pcgraph.load(run.path, "cpu"), {}
+    kinds = "scale jitter rotate dropout_global dropout_local add_global add_local"
+    names = [f"{kind}_{level}" for kind in kinds.split() for level in range(5)]
+    for right, name in enumerate([*names, "clean"], 1):  # each file gets an accuracy of its own
+        write_h5(tmp_path / f"{name}.h5", np.zeros((40, 1), int))
+        with h5py.File(tmp_path / f"{name}.h5", "r+") as file:
+            pos = torch.from_numpy(file["data"][:]).flatten(0, 1)
+            predicted = predictor.model(pos, Clouds.uniform(40, 40)).argmax(1).numpy()
+            file["label"][:, 0] = (predicted + (np.arange(40) >= right)) % 40
+        expected[name] = right / 40
+    found = modelnet_c(predictor, tmp_path)
+    levels = np.array([expected[name] for name in names]).reshape(7, 5)
+    assert (
+        found["clean"] == expected["clean"] and list(found["accuracy"].values()) == levels.tolist()
+    )
     baseline = np.array([0.906, 0.684, 0.785, 0.752, 0.793, 0.705, 0.725])
-    assert found["mCE"] == pytest.approx(np.mean((1 - found["clean"]) / (1 - baseline)))
+    assert found["mCE"] == pytest.approx(np.mean((1 - levels.mean(1)) / (1 - baseline)))
 
 
-def test_varied_sampling_spans_sizes_and_evenness(tmp_path):
-    write_h5(tmp_path / "ply_data_train1.h5", np.zeros((1, 1), int), points=128)
-    write_release(tmp_path, train=3)
-    settings = resolve(tiny(data=str(tmp_path), sampling="varied", points=64, select="final"))
-    data = prepare_data(settings, SILENT).fit
-    loader = Loader(data, settings, torch.device("cpu"))
-    drawn = [loader._drawn(loader.points) for _ in range(200)]
+def test_the_data_is_listed_once_and_the_model_is_built_once(tmp_path, scans, monkeypatch):
+    calls = []
+    for owner, name in ((pcgraph.io, "find_files"), (pcgraph.models.DGCNN, "__init__")):
+        plain = getattr(owner, name)
+        counted = wraps(plain)(lambda *a, name=name, f=plain, **k: calls.append(name) or f(*a, **k))
+        monkeypatch.setattr(owner, name, counted)
+    pcgraph.train(tiny(data=scans, refit=True), tmp_path / "run")
+    assert calls == ["find_files", "__init__"]
 
-    sizes = torch.stack([points.clouds.ptr.diff() for points in drawn])
-    assert 32 <= sizes[:, 3].min() < 36 and 76 < sizes[:, 3].max() <= 80
-    assert torch.equal(sizes[:, 0], sizes[:, 3].clamp(max=40))  # a small cloud keeps what it has
-    large = [points.pos[points.clouds.batch == 3] for points in drawn]
-    assert all(torch.isin(pos, data.values[-128:]).all() for pos in large)
-    gaps = torch.stack([torch.pdist(pos).min() for pos in large if 56 <= len(pos) <= 64])
-    assert gaps.min() > 0 and gaps.max() > 2 * gaps.min()
+
+def test_the_recipes_points_give_way_to_small_clouds(tmp_path, scans):
+    run = pcgraph.train(tiny(data=scans, points=None, epochs=1), tmp_path / "run")
+    assert run.settings.points == 96 and rescored(run) == run.metrics["test"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_folders_whose_names_are_not_text(cli, tmp_path):
+    data = write_scans(tmp_path / os.fsdecode(b"d\xe9"), count=4)
+    (data / "ball").rename(data / os.fsdecode(b"kugel\xfc"))
+    cli("train", *as_options(data=data, out="run"))
+    assert "kugel\\udcfc" in cli("eval", "run")
+    cli("show", data, "--run=run", "--out=picture.png", "--count=2")
 
 
 def test_files_that_were_prepared_in_another_way_are_still_no_test(tmp_path, scans):
@@ -267,7 +274,9 @@ def test_files_that_were_prepared_in_another_way_are_still_no_test(tmp_path, sca
         np.savetxt(path, 1 + np.loadtxt(path) ** 3)
     second = pcgraph.train(tiny(data=str(other), init=str(first.path)), tmp_path / "second")
     held_out = first.metrics["test"]["clouds"]
-    assert len(evaluation.load_test_set(pcgraph.load(second.path), str(scans))) == held_out
+    assert len(held_out_of(second, data=str(scans))) == held_out
+
+    assert len(held_out_of(first, data=str(scans), up="y")) == held_out
 
     shutil.rmtree(other / "test")
     shutil.copytree(scans, other / "test")
@@ -276,4 +285,4 @@ def test_files_that_were_prepared_in_another_way_are_still_no_test(tmp_path, sca
             tiny(data=str(other), init=str(init.path)), tmp_path / f"{init.path}2"
         )
         assert third.metrics["test"]["clouds"] == held_out
-        assert len(evaluation.load_test_set(pcgraph.load(third.path))) == held_out
+        assert len(held_out_of(third)) == held_out

@@ -2,10 +2,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pcgraph.config.checks import check_together
+from pcgraph.config.precedence import overridden
 from pcgraph.config.recipes import RECIPES
-from pcgraph.config.settings import Settings, overridden
+from pcgraph.config.registry import MODELS
+from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
-from pcgraph.models import DGCNN, MODELS
+from pcgraph.models import DGCNN
 from pcgraph.training.defaults import resolve
 from pcgraph.training.muon import Muon, orthogonalized
 
@@ -13,7 +16,9 @@ FAST = RECIPES["fast"].settings
 
 
 def resolved(**values):
-    return resolve(Settings.of(values))
+    settings, _ = resolve(Settings.of(values))
+    check_together(settings)
+    return settings
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -24,7 +29,7 @@ def test_a_recipe_is_its_settings_and_a_saved_run_needs_no_recipe(name):
 
 
 def test_every_model_has_its_own_recipe():
-    assert [RECIPES[name].settings["model"] for name in MODELS] == list(MODELS)
+    assert [RECIPES[entry.recipe].settings["model"] for entry in MODELS.values()] == list(MODELS)
     assert resolved(model="rscnn").optimizer == "adam"
 
 
@@ -61,7 +66,7 @@ def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
 
 
 def test_mistakes():
-    with pytest.raises(InputError, match="expected one of fast, dgcnn"):
+    with pytest.raises(InputError, match="Expected one of fast, dgcnn"):
         resolved(recipe="quick")
     for radii in ("none", "50"):
         with pytest.raises(InputError, match="give --radii in the data's units"):
@@ -98,3 +103,17 @@ def test_muon_is_torchs_on_the_encoder_and_adamw_elsewhere():
         for optimizer in optimizers:
             optimizer.step()
     assert_close(ours.state_dict(), theirs.state_dict(), atol=3e-3, rtol=0)  # torch's bfloat16
+
+
+def test_muon_flattens_a_kernel_and_takes_a_closure():
+    conv, linear = torch.nn.Conv3d(2, 5, 3, bias=False), torch.nn.Linear(54, 5, bias=False)
+    linear.weight.data, x = conv.weight.data.flatten(1).clone(), torch.randn(7, 2, 3, 3, 3)
+    for layer, inputs in ((conv, x), (linear, x.flatten(1))):
+
+        def closure(layer=layer, inputs=inputs):
+            (loss := layer(inputs).square().sum()).backward()
+            return loss
+
+        before = layer(inputs).square().sum()
+        assert Muon(layer, 0.05, 0.1).step(closure) == before
+    assert_close(conv.weight.flatten(1), linear.weight)

@@ -1,6 +1,7 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,10 +12,10 @@ import torch
 
 import pcgraph
 from pcgraph.errors import InputError
-from pcgraph.inference.predictor import read_weights
 from pcgraph.runs import folder as run_folder
 from pcgraph.runs.folder import Run
-from samples import as_options, tiny, write_release
+from pcgraph.runs.weights import read_weights
+from samples import Notes, StopAfter, as_options, tiny, write_release
 
 
 def assert_same_result(run, expected):
@@ -68,7 +69,7 @@ def test_a_full_disk_at_every_write(tmp_path, scans, monkeypatch, optimizer):
     )  # for speed
     settings = tiny(data=str(scans), refit=True, epochs=3, optimizer=optimizer)
     expected = pcgraph.train(settings, tmp_path / "unbroken")
-    for write in range(2, 6 + 2 * (3 + expected.metrics["epoch"])):
+    for write in range(2, 8 + 2 * (3 + expected.metrics["epoch"])):
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
             fill_disk_at(patch, write)
             pcgraph.train(settings, tmp_path / str(write))
@@ -76,10 +77,9 @@ def test_a_full_disk_at_every_write(tmp_path, scans, monkeypatch, optimizer):
 
 
 @pytest.fixture
-def stopped(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        fill_disk_at(patch, 5)
-        pcgraph.train(tiny(data=str(write_release(tmp_path / "data"))), tmp_path / "run")
+def stopped(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        pcgraph.train(tiny(data=write_release(tmp_path / "data")), tmp_path / "run", StopAfter(1))
     return tmp_path / "run"
 
 
@@ -101,3 +101,45 @@ def test_two_writers_are_refused(stopped):
     with run_folder.locked(stopped), pytest.raises(InputError, match="Another process"):
         pcgraph.resume(stopped)
     assert pcgraph.resume(stopped).finished
+
+
+def test_a_refit_that_is_stopped_keeps_the_tuned_weights(tmp_path, scans):
+    tuned = pcgraph.train(tiny(data=scans, epochs=8), tmp_path / "tuned")
+    assert tuned.metrics["epoch"] > 1
+    with pytest.raises(KeyboardInterrupt):
+        pcgraph.train(tiny(data=scans, epochs=8, refit=True), tmp_path / "refit", StopAfter(9))
+    with pytest.warns(match="has not finished.*before its refit"):
+        found = pcgraph.load(tmp_path / "refit").model.state_dict()
+    torch.testing.assert_close(found, read_weights(tuned), rtol=0, atol=0)
+
+
+def test_a_history_that_is_held_open_does_not_stop_the_run(tmp_path, scans, monkeypatch):
+    replace, notes = os.replace, Notes()
+
+    def as_on_windows(source, target):
+        if os.path.basename(target) == "history.csv" and os.path.exists(target):  # noqa: PTH110, PTH119
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    run = pcgraph.train(tiny(data=scans, epochs=3), tmp_path / "run", notes)
+    assert run.finished and "history-complete.csv" in notes.text
+    assert (run.path / "history-complete.csv").read_text().count("\n") == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("metrics.json", lambda text: "{}", "metrics.json is damaged"),
+        ("run.json", lambda text: text.replace('"embedding": 16', '"embedding": 9'), "do not fit"),
+        ("run.json", lambda text: text.replace('"pole"', '"pole", "more"'), "do not fit"),
+        ("run.json", lambda text: text.replace('"points"', '"dots"'), "no setting points"),
+        ("run.json", lambda text: '{"format": 2}', "run.json is damaged"),
+    ],
+)
+def test_a_damaged_run_is_one_line(cli, scan_run, tmp_path, name, change, message):
+    path = shutil.copytree(scan_run.path, tmp_path / "run")
+    (path / name).write_text(change((path / name).read_text()))
+    command = ("train", "--resume") if name == "metrics.json" else ("eval",)
+    (line,) = cli(*command, path, status=1).splitlines()
+    assert message in line

@@ -1,80 +1,74 @@
 """What every kind of data is asked for, and what it gives."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from difflib import get_close_matches
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
-from pcgraph.datasets.cache import digest
-from pcgraph.datasets.dataset import CloudDataset, share_of
-from pcgraph.errors import InputError
-from pcgraph.io import usual_up_axis
+import numpy as np
+
+from pcgraph.config.data_names import MODELNET10, usual_up_axis
+from pcgraph.datasets.dataset import Catalog, CloudDataset
+from pcgraph.datasets.splits import by_name, groups_of, hold_out
+from pcgraph.datasets.store import Store
+from pcgraph.errors import InputError, did_you_mean
+from pcgraph.io.columns import Columns
 from pcgraph.progress import SILENT, Progress
 from pcgraph.transforms import Preparation
 
-TEST_SHARE = 0.2  # of data that has no split of its own
-MODELNET10 = "bathtub bed chair desk dresser monitor night_stand sofa table toilet".split()  # noqa: SIM905
+_MAX_PROBLEMS_LISTED = 100
 
 
 @dataclass(frozen=True)
 class Request:
-    """
+    """How a source is to be read.
+
     Attributes:
-        preparation: How to turn files into clouds. Sets that hold clouds already keep all points.
+        preparation: How to turn files into clouds. The published HDF5 sets keep all their points.
         classes: The classes to keep, or `("modelnet10",)`. By default, all.
         up: The files' up axis. By default, the layout's or each format's.
+        columns: What the user says of the files' columns.
         skip_bad: Whether to leave out unreadable files instead of stopping.
-        file_axis: A file's up axis, where neither `up` nor the layout gives one.
-        all_for_test: Whether data that has no split of its own is all test data.
+        progress: Hears how far the work is, and what is left out.
+        file_axis: A suffix's up axis, where neither `up` nor the layout gives one.
     """
 
     preparation: Preparation = field(default_factory=Preparation)
     classes: tuple[str, ...] | None = None
     up: str | None = None
+    columns: Columns = field(default_factory=Columns)
     skip_bad: bool = False
     progress: Progress = SILENT
-    file_axis: Callable[[Path], str] = usual_up_axis
-    all_for_test: bool = False
+    file_axis: Callable[[str], str] = usual_up_axis
+
+    @property
+    def reading(self) -> Columns:
+        """`columns`, with the features that the preparation needs."""
+        return replace(self.columns, features=self.preparation.attributes)
 
     def choose_classes(self, available: Sequence[str]) -> list[str]:
-        """In the data's order, however they were listed."""
+        """Those of the `available` classes that are wanted, in the data's order."""
         if self.classes is None:
             return list(available)
         wanted = MODELNET10 if self.classes == ("modelnet10",) else self.classes
         for name in wanted:
             if name not in available:
-                near = get_close_matches(name, available) or available
-                raise InputError(f"The data has no class {name!r}. It has {', '.join(near)}.")
+                raise InputError(f"The data has no class {name!r}. {did_you_mean(name, available)}")
         return [name for name in available if name in wanted]
 
-
-@dataclass(frozen=True)
-class Splits:
-    """
-    Attributes:
-        axes: The up axis that each file suffix was read with.
-        validation: The names of the training clouds that the data itself sets aside.
-    """
-
-    train: CloudDataset
-    test: CloudDataset
-    axes: dict[str, str]
-    validation: frozenset[str] = frozenset()
-
-
-def held_out(names: Sequence[str], labels: Sequence[str]) -> list[bool]:
-    """Which go to the test: `TEST_SHARE` of each label, in the order of their names' hashes.
-
-    So every run on the data is scored on the same shapes, and a new file moves at most one other.
-    """
-    members = defaultdict(list)
-    for name, label in zip(names, labels, strict=True):
-        members[label].append(name)
-    chosen = set()
-    for group in members.values():
-        chosen.update(sorted(group, key=digest)[: share_of(len(group), TEST_SHARE)])
-    return [name in chosen for name in names]
+    def report(self, problems: Sequence[str], total: int, what: str = "files") -> None:
+        """Raise `problems` as one error or, with `skip_bad`, say that each is skipped."""
+        if self.skip_bad and len(problems) < total:
+            for problem in problems:
+                self.progress.note(f"Skipped {problem}")
+        elif len(problems) == total > 1:  # they will have one cause, which skipping cannot mend
+            raise InputError(f"None of the {total:,} {what} can be used. The first: {problems[0]}")
+        elif problems:
+            advice = "Mend them, or pass --skip-bad."
+            lines = [f"{len(problems):,} of {total:,} {what} cannot be used. {advice}"]
+            lines += problems[:_MAX_PROBLEMS_LISTED]
+            if len(problems) > _MAX_PROBLEMS_LISTED:
+                lines.append(f"and {len(problems) - _MAX_PROBLEMS_LISTED:,} more")
+            raise InputError("\n  ".join(lines))
 
 
 class Source:
@@ -88,5 +82,39 @@ class Source:
     title: str
     any_heading: bool = False
 
-    def load(self, request: Request) -> Splits:
+    def read(self, request: Request) -> Catalog:
+        """Prepare the clouds, or find them in the cache."""
         raise NotImplementedError
+
+    def hold_out(self, dataset: CloudDataset, share: float, grouped: bool) -> np.ndarray:
+        """`[clouds]`, true for those to test on, where the data has no split of its own."""
+        y, groups = dataset.y.numpy(), groups_of(dataset, grouped)
+        return hold_out(y, groups, by_name(dataset.names), share)
+
+
+def check_widths(names: Sequence[str], store: Store) -> None:
+    """Raise an `InputError` unless all the clouds of `store` have as many feature columns."""
+    numbers = np.flatnonzero(store.index["size"])
+    widths = store.index["width"][numbers] - 3
+    if len(odd := np.flatnonzero(widths != widths[:1])):
+        raise InputError(
+            f"{names[numbers[0]]} has {widths[0]} feature columns, but "
+            f"{names[numbers[odd[0]]]} has {widths[odd[0]]}."
+        )
+
+
+def number_labels(labels: Sequence[str], store: Store) -> tuple[np.ndarray, list[str]]:
+    """Each cloud's class, or -1 if it has no points, and the classes' names in sorted order."""
+    usable = store.index["size"] > 0
+    classes = sorted(set(compress(labels, usable)))
+    places = {name: place for place, name in enumerate(classes)}
+    found = np.fromiter((places.get(label, -1) for label in labels), np.int64)
+    return np.where(usable, found, -1), classes
+
+
+def number_groups(groups: Sequence[object]) -> np.ndarray:
+    """A number for each distinct group. Each None is a group of its own."""
+    firsts: dict[object, int] = {}
+    return np.fromiter(
+        (n if g is None else firsts.setdefault(g, n) for n, g in enumerate(groups)), np.int64
+    )

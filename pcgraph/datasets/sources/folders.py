@@ -1,119 +1,66 @@
-"""Folders of files, with a folder a class."""
+"""Folders of files, with a folder for each class."""
 
 import re
-from collections import Counter
+import sys
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
 
 from pcgraph import io
-from pcgraph.datasets.sources.base import TEST_SHARE, Request, Source, Splits, held_out
-from pcgraph.datasets.workers import Labelled, as_dataset, prepare_cached, prepare_file
+from pcgraph.datasets.dataset import SPLITS, Catalog
+from pcgraph.datasets.sources.base import Request
+from pcgraph.datasets.sources.files import FileSource, LabelledFile
 from pcgraph.errors import InputError
 from pcgraph.io.formats import is_hidden
-from pcgraph.io.table_layout import ProseError
 from pcgraph.io.text import read_lines
 
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 
-
-class Entry(NamedTuple):
-    name: str  # its path below the root
-    label: str
-    split: str | None
-
-
-class FolderSource(Source):
-    """`up` is the axis of a known layout, whose shapes are taken to be aligned."""
-
-    def __init__(self, root: Path, entries: list[Entry], title: str, up: str | None = None) -> None:
-        self.root, self.entries, self.title, self.up = root, entries, title, up
-        self.any_heading = up is None
-
-    def load(self, request: Request) -> Splits:
-        classes = request.choose_classes(sorted({entry.label for entry in self.entries}))
-        entries = {entry.name: entry for entry in self.entries if entry.label in classes}
-        paths = {name: self.root / name for name in entries}
-        ups = {
-            name: request.up or self.up or request.file_axis(path) for name, path in paths.items()
-        }
-
-        def prepare(job: tuple[str, str]) -> list[Labelled]:
-            name, up = job
-            try:
-                cloud = prepare_file(paths[name], request.preparation, up)
-            except ProseError:
-                return []
-            return [(name, entries[name].label, cloud)]
-
-        clouds = prepare_cached(
-            prepare, list(ups.items()), list(paths.values()), self.root, request
-        )
-        used = {name.split("/")[0] for name, _, _ in clouds}
+class FolderSource(FileSource):
+    def read(self, request: Request) -> Catalog:
+        catalog = super().read(request)
+        used = {name.split("/")[0] for name in compress(catalog.names, catalog.labels >= 0)}
         folders = sorted(entry.name for entry in self.root.iterdir() if entry.is_dir())
-        if request.classes is None and (
-            idle := [f for f in folders if f not in used and not is_hidden(f)]
-        ):
+        idle = [folder for folder in folders if folder not in used and not is_hidden(folder)]
+        if idle and request.classes is None:
             request.progress.note(f"Folders with no cloud or mesh: {', '.join(idle)}")
-        classes = sorted({label for _, label, _ in clouds})
-        splits = [entries[name].split for name, _, _ in clouds]
-        if None in splits:
-            held = held_out([name for name, _, _ in clouds], [label for _, label, _ in clouds])
-            splits = ["test" if chosen or request.all_for_test else "train" for chosen in held]
-        elif "test" not in splits:
-            splits = ["test" if split == "val" else split for split in splits]
-        pairs = list(zip(clouds, splits, strict=True))
-        return Splits(
-            as_dataset([cloud for cloud, split in pairs if split != "test"], classes),
-            as_dataset([cloud for cloud, split in pairs if split == "test"], classes),
-            {paths[name].suffix.lower(): ups[name] for name, _, _ in clouds},
-            frozenset(cloud[0] for cloud, split in pairs if split == "val"),
-        )
+        return catalog
 
 
 def find_resampled(root: Path) -> FolderSource | None:
     """ModelNet as text files with normals. `--classes modelnet10` gives the smaller set."""
     for name in ("modelnet40", "modelnet10"):
         if (root / f"{name}_train.txt").is_file():
-            entries = []
+            files = []
             for split in ("train", "test"):
-                for shape in filter(
-                    None, map(str.strip, read_lines((root / f"{name}_{split}.txt").read_bytes()))
-                ):
+                lines = read_lines((root / f"{name}_{split}.txt").read_bytes())
+                for shape in filter(None, map(str.strip, lines)):
                     label = shape.rsplit("_", 1)[0]
-                    entries.append(Entry(f"{label}/{shape}.txt", label, split))
-            return FolderSource(root, sorted(entries), f"resampled ModelNet in {root}", up="y")
+                    files.append(LabelledFile(f"{label}/{shape}.txt", label, SPLITS[split]))
+            return FolderSource(root, sorted(files), f"resampled ModelNet in {root}", up="y")
     return None
 
 
 def find_folders(root: Path) -> FolderSource | None:
     """`<class>/<split>/`, `<split>/<class>/` or `<class>/`, with any folders below those."""
-    found = [path.relative_to(root).parts for path in io.find_files(root)]
-    found = [parts for parts in found if len(parts) > 1]
-    if not found:
+    names = [name for name in io.find_files(root) if "/" in name]
+    if not names:
         return None
-    tops = {parts[0]: _SPLITS.get(parts[0].lower()) for parts in found}
+    tops = {SPLITS.get(name.split("/")[0].lower()) for name in names}
     # One such name among others is a class: a train is a vehicle too.
-    if all(tops.values()) or len(set(tops.values()) - {None}) > 1:
-        if odd := next((parts for parts in found if not tops[parts[0]] or len(parts) < 3), None):
-            raise InputError(f"Expected <train|test>/<class>/ in {root}, got {'/'.join(odd)}.")
-        entries = [Entry("/".join(parts), parts[1], tops[parts[0]]) for parts in found]
-    else:
-        entries = [
-            Entry("/".join(parts), parts[0], _SPLITS.get(parts[1].lower())) for parts in found
-        ]
-    kinds = Counter(entry.split is None for entry in entries)
-    if len(kinds) > 1:
-        loose = next(entry.name for entry in entries if entry.split is None)
+    splits_first = None not in tops or len(tops - {None}) > 1
+    files = []
+    for name in names:
+        first, second, *rest = name.split("/")
+        label, split = (second, first) if splits_first else (first, second)
+        if splits_first and (split.lower() not in SPLITS or not rest):
+            raise InputError(f"Expected <train|test>/<class>/ in {root}, got {name}.")
+        files.append(LabelledFile(name, sys.intern(label), SPLITS.get(split.lower())))
+
+    loose = [file.name for file in files if file.split is None]
+    if 0 < len(loose) < len(files):
         raise InputError(
-            f"{root} has train and test folders, but {kinds[True]} files are in "
-            f"neither, such as {loose}."
+            f"{root} has train and test folders, but {len(loose)} files are in "
+            f"neither, such as {loose[0]}."
         )
-    if {entry.split for entry in entries} == {"train"}:
-        entries = [entry._replace(split=None) for entry in entries]
-    if all(re.fullmatch(r"([a-z_]+)/(train|test)/\1_\d{4}\.off", entry.name) for entry in entries):
-        return FolderSource(root, entries, f"ModelNet meshes in {root}", up="z")
-    split = (
-        "" if entries[0].split else f", with {TEST_SHARE:.0%} of each class held out for the test"
-    )
-    return FolderSource(root, entries, f"the files in {root}{split}")
+    if all(re.fullmatch(r"([a-z_]+)/(train|test)/\1_\d{4}\.off", name) for name in names):
+        return FolderSource(root, files, f"ModelNet meshes in {root}", up="z")
+    return FolderSource(root, files, f"the files in {root}")

@@ -7,9 +7,15 @@ import numpy as np
 from torch_geometric.data import Data
 
 from pcgraph import io
-from pcgraph.datasets.sources.base import Request, Source, Splits, held_out
-from pcgraph.datasets.workers import Labelled, as_dataset, prepare_cached
+from pcgraph.datasets.cache import file_stamp
+from pcgraph.datasets.dataset import Catalog, CloudDataset
+from pcgraph.datasets.shards import fill_store, stamp
+from pcgraph.datasets.sources.base import Request, Source, number_labels
+from pcgraph.datasets.splits import by_name, hold_out
+from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
 from pcgraph.errors import InputError
+from pcgraph.io.binary import KITTI
+from pcgraph.io.text import read_lines
 
 # Fewer points than this show no shape.
 MIN_POINTS = 16
@@ -23,20 +29,24 @@ def _frame_files(root: Path, frame: str) -> tuple[Path, Path, Path]:
     )
 
 
+def _label_lines(path: Path) -> list[tuple[int, list[str]]]:
+    """The number and the fields of each line that describes a box."""
+    lines = enumerate(map(str.split, read_lines(path.read_bytes())), 1)
+    return [(number, fields) for number, fields in lines if fields and fields[0] != "DontCare"]
+
+
 def boxes(root: Path, frame: str) -> Iterator[tuple[int, str, Data]]:
     """Each labelled box's line, class and points, in the scanner's coordinates."""
     scan_path, label_path, calibration_path = _frame_files(root, frame)
-    scan = io.read(scan_path)
+    scan = io.read(scan_path, KITTI)
     try:
         rows = (
-            line.split(":") for line in calibration_path.read_text().splitlines() if line.strip()
+            line.split(":") for line in read_lines(calibration_path.read_bytes()) if line.strip()
         )
         matrices = {name: np.array(values.split(), float) for name, values in rows}
         to_camera = matrices["R0_rect"].reshape(3, 3) @ matrices["Tr_velo_to_cam"].reshape(3, 4)
         x, y, z = to_camera[:, :3] @ scan.pos.numpy().T + to_camera[:, 3:]
-        for number, fields in enumerate(map(str.split, label_path.read_text().splitlines()), 1):
-            if not fields or fields[0] == "DontCare":
-                continue
+        for number, fields in _label_lines(label_path):
             height, width, length, x0, y0, z0, yaw = map(float, fields[8:15])
             along = np.cos(yaw) * (x - x0) - np.sin(yaw) * (z - z0)
             across = np.sin(yaw) * (x - x0) + np.cos(yaw) * (z - z0)
@@ -59,47 +69,51 @@ class KittiSource(Source):
 
     def __init__(self, root: Path) -> None:
         self.root, self.title = root, f"KITTI objects in {root}, split by frame"
+        self.frames = [Path(name).stem for name in io.find_files(root / "label_2")]
 
-    def load(self, request: Request) -> Splits:
-        if set(request.preparation.features) - {"intensity"}:
-            raise InputError("KITTI's points have intensity, but no normals or colour.")
-        frames, up = [path.stem for path in io.find_files(self.root / "label_2")], request.up or "z"
-        nothing = np.empty((0, 3 + request.preparation.width), np.float32)
+    def read(self, request: Request) -> Catalog:
+        if set(request.preparation.attributes) - {"intensity"}:
+            raise InputError("KITTI's points have intensity, but no other feature.")
+        root, frames, up = self.root, self.frames, request.up or "z"
 
-        def prepare(frame: str) -> list[Labelled]:
+        def prepare(number: int) -> list[StoredCloud]:
             return [
-                (
-                    f"{frame}:{line}",
-                    label,
-                    request.preparation(data, up) if len(data.pos) >= MIN_POINTS else nothing,
-                )
-                for line, label, data in boxes(self.root, frame)
+                StoredCloud(request.preparation(data, up).values, short_hash(data.pos.numpy()))
+                if len(data.pos) >= MIN_POINTS
+                else NO_CLOUD
+                for _, _, data in boxes(root, frames[number])
             ]
 
-        inputs = [path for frame in frames for path in _frame_files(self.root, frame)]
-        found = prepare_cached(prepare, frames, inputs, self.root, request)
-        classes = request.choose_classes(sorted({label for _, label, cloud in found if len(cloud)}))
-        if sparse := sum(len(cloud) == 0 for _, _, cloud in found):
-            request.progress.note(
-                f"Left out {sparse:,} of {len(found):,} boxes with fewer than {MIN_POINTS} points."
-            )
+        names, labels, counts = [], [], []
+        for frame in frames:
+            lines = _label_lines(_frame_files(root, frame)[1])
+            names += [f"{frame}:{number}" for number, _ in lines]
+            labels += [fields[0] for _, fields in lines]
+            counts.append(len(lines))
+        stamps = [stamp(frame, *map(file_stamp, _frame_files(root, frame))) for frame in frames]
+        identity = root.resolve(), request.preparation, up
+        store, problems = fill_store(identity, stamps, prepare, request.progress, counts)
+        request.report(list(problems.values()), len(frames), "frames")
 
-        held = held_out(frames, [""] * len(frames))
-        test_frames = {
-            frame
-            for frame, chosen in zip(frames, held, strict=True)
-            if chosen or request.all_for_test
-        }
-        sides: dict[bool, list[Labelled]] = {False: [], True: []}
-        for name, label, cloud in found:
-            if len(cloud) and label in classes:
-                sides[name.split(":")[0] in test_frames].append((name, label, cloud))
-        return Splits(
-            as_dataset(sides[False], classes), as_dataset(sides[True], classes), {".bin": up}
-        )
+        frame_of = np.repeat(np.arange(len(frames)), counts)
+        y, classes = number_labels(labels, store)
+        if sparse := np.sum((y < 0) & ~np.isin(frame_of, list(problems))):
+            request.progress.note(
+                f"Left out {sparse:,} of {len(y):,} boxes with fewer than {MIN_POINTS} points."
+            )
+        catalog = Catalog(store, names, y, classes, {".bin": up}, groups=frame_of)
+        return catalog.with_classes(request.choose_classes(classes))
+
+    def hold_out(self, dataset: CloudDataset, share: float, grouped: bool) -> np.ndarray:
+        """A share of all frames, so that `--classes` does not move a box to the other side."""
+        frames = np.arange(len(self.frames))
+        held = hold_out(0 * frames, frames, by_name(self.frames), share)
+        assert dataset.catalog.groups is not None
+        return held[dataset.catalog.groups[dataset.numbers]]
 
 
 def find_kitti(path: Path) -> KittiSource | None:
+    """`velodyne/` and `label_2/`, in `path` or in its `training/`."""
     for root in (path, path / "training"):
         if (root / "velodyne").is_dir() and (root / "label_2").is_dir():
             return KittiSource(root)

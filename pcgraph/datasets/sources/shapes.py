@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pcgraph.datasets.dataset import CloudDataset
-from pcgraph.datasets.sources.base import Request, Source, Splits
+from pcgraph.datasets.dataset import TEST, TRAIN, Catalog
+from pcgraph.datasets.sources.base import Request, Source
+from pcgraph.datasets.store import Store, StoredCloud, short_hash
 from pcgraph.errors import InputError
 
 Array = np.ndarray
-_TRAIN, _TEST = 64, 20  # a class
+_TRAIN, _TEST = 64, 20  # clouds per class
 
 
 def _revolve(radius: Array | float, height: Array, turn: Array) -> Array:
@@ -70,15 +71,16 @@ class ShapesSource(Source):
         "the built-in shapes, which are made up (pass --data FOLDER or modelnet40 for real data)"
     )
 
-    def load(self, request: Request) -> Splits:
+    def read(self, request: Request) -> Catalog:
         if request.preparation.features or request.up not in (None, "y"):
             raise InputError("The built-in shapes are y up and have no features.")
-        classes = request.choose_classes(list(_SURFACES))
-
-        def split(numbers: range) -> CloudDataset:
-            members = [(name, number) for name in classes for number in numbers]
-            clouds = [_make(*member, request.preparation.points) for member in members]
-            y = [classes.index(name) for name, _ in members]
-            return CloudDataset.of(clouds, y, classes, [f"{name} {n}" for name, n in members])
-
-        return Splits(split(range(_TRAIN)), split(range(_TRAIN, _TRAIN + _TEST)), {"": "y"})
+        classes, points = request.choose_classes(list(_SURFACES)), request.preparation.points
+        members = [(name, number) for name in classes for number in range(_TRAIN + _TEST)]
+        names = [f"{name} {number}" for name, number in members]
+        clouds = [
+            StoredCloud(_make(*member, points), short_hash(name.encode()))
+            for member, name in zip(members, names, strict=True)
+        ]
+        labels = np.array([classes.index(name) for name, _ in members])
+        splits = np.array([TRAIN if number < _TRAIN else TEST for _, number in members], np.int8)
+        return Catalog(Store.in_memory(clouds), names, labels, classes, {"": "y"}, splits)

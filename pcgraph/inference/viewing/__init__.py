@@ -1,94 +1,147 @@
 """Draw clouds as a model sees them."""
 
-from itertools import count, zip_longest
+from dataclasses import replace
+from itertools import count as count_from
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from pcgraph import io
-from pcgraph.datasets import find_source
-from pcgraph.datasets.sources.base import Request
-from pcgraph.datasets.workers import prepare_file
+from pcgraph.config.data_names import usual_up_axis
+from pcgraph.datasets import CloudDataset, find_source
+from pcgraph.datasets.archives import is_archive, unpack
+from pcgraph.datasets.dataset import TEST
+from pcgraph.datasets.sources.base import Request, Source
+from pcgraph.datasets.splits import TEST_SHARE, own_split
 from pcgraph.errors import InputError
+from pcgraph.inference.held_out import OtherData, load_held_out
 from pcgraph.inference.predictor import Predictor
 from pcgraph.inference.viewing.drawing import draw_page, draw_picture
-from pcgraph.inference.viewing.panels import explain, plain_panel
+from pcgraph.inference.viewing.panels import Panel, explain, plain_panel
+from pcgraph.io.columns import Columns
+from pcgraph.io.formats import suffix_of
 from pcgraph.progress import SILENT, Progress
-from pcgraph.transforms import Preparation
+from pcgraph.transforms import CloudBatch, Preparation
 
 _COLUMNS = 4
 
 
 def show(
-    source: str | Path,
+    source: OtherData,
     out: str | Path | None = None,
     run: str | Path | None = None,
-    most: int | None = None,
+    count: int | None = None,
     points: int | None = None,
-    up: str | None = None,
+    mistakes: bool = False,
     progress: Progress = SILENT,
-) -> Path:
-    """Draw up to `most` clouds of a file, a folder or a data set to a `.png` or `.html` file."""
-    path = _unused(Path(source).stem or "clouds") if out is None else Path(out)
+) -> Path | None:
+    """Draw clouds to a `.png` or `.html` file.
+
+    Args:
+        source: Its `data` is a file, a folder of files, or anything that `--data` takes.
+        out: The file to write. By default, a new page named after the data.
+        run: Adds what this run makes of each cloud.
+        count: How many clouds to draw.
+        points: How many points of each, without `run`.
+        mistakes: Whether to draw the test clouds that `run` gets wrong, the worst first.
+        progress: Hears what is going on.
+
+    Returns:
+        The file, or None if there were no mistakes to draw.
+    """
+    title = "mistakes" if mistakes else source.data or ""
+    path = _unused(Path(title).stem or "clouds") if out is None else Path(out)
     if path.suffix.lower() not in (".png", ".html") or not path.parent.is_dir():
         raise InputError(f"Expected a .png or .html file in a folder that exists, got {path}.")
     if run is not None and points is not None:
         raise InputError(
             "A run sees the number of points that it was trained on. Leave out --points."
         )
-    predictor = None if run is None else Predictor(run, "cpu")
-    base = Preparation() if predictor is None else predictor.preparation
-    request = Request(
-        Preparation(points or base.points, base.normalize, base.features),
-        up=up,
-        skip_bad=True,
-        progress=progress,
-        file_axis=io.usual_up_axis if predictor is None else predictor.up_axis,
-    )
-    clouds = _clouds(source, request, most or (12 if predictor is None else 4), predictor)
-    if predictor is None:
-        panels = [plain_panel(name, cloud) for name, cloud in clouds]
-        rows = [panels[start : start + _COLUMNS] for start in range(0, len(panels), _COLUMNS)]
-    else:
+    predictor = None if run is None else Predictor(run, "cpu", progress=progress)
+
+    if mistakes and predictor is not None:
+        rows = _in_rows(_mistakes(predictor, source, count or 12, progress))
+    elif predictor is not None:
+        clouds = _clouds(source, _request(source, progress, predictor), count or 4, predictor)
         rows = [explain(name, cloud, predictor) for name, cloud in clouds]
-    (draw_page if path.suffix.lower() == ".html" else draw_picture)(rows, str(source), path)
+    else:
+        request = replace(_request(source, progress), preparation=Preparation(points or 1024))
+        clouds = _clouds(source, request, count or 12)
+        rows = _in_rows([plain_panel(name, cloud.pos.numpy()) for name, cloud in clouds])
+    if not rows:
+        return None
+    (draw_page if path.suffix.lower() == ".html" else draw_picture)(rows, title, path)
     return path
 
 
 def _unused(stem: str) -> Path:
-    names = (Path(f"{stem}-{n}.html" if n > 1 else f"{stem}.html") for n in count(1))
+    names = (Path(f"{stem}-{n}.html" if n > 1 else f"{stem}.html") for n in count_from(1))
     return next(path for path in names if not path.exists())
 
 
-def _clouds(
-    source: str | Path, request: Request, most: int, predictor: Predictor | None
-) -> list[tuple[str, np.ndarray]]:
-    path = Path(source)
-    loose = [path] if path.suffix.lower() in io.SUFFIXES and not path.is_dir() else []
-    if not loose:
-        try:
-            found = find_source(source, request.progress)
-        except InputError:
-            if not path.is_dir() or not (loose := io.find_files(path)):
-                raise
-    if loose:
-        return [
-            (
-                file.name,
-                prepare_file(file, request.preparation, request.up or request.file_axis(file)),
-            )
-            for file in loose[:most]
-        ]
+def _in_rows(panels: list[Panel]) -> list[list[Panel]]:
+    return [panels[start : start + _COLUMNS] for start in range(0, len(panels), _COLUMNS)]
 
-    splits = found.load(request)
-    dataset = splits.test if len(splits.test) else splits.train
-    if predictor is not None and len(known := dataset.relabelled(predictor.classes)):
-        dataset = known
-    # One of each class in turn.
-    by_class = [(dataset.y == label).nonzero()[:, 0].tolist() for label in dataset.y.unique()]
-    chosen = [index for turn in zip_longest(*by_class) for index in turn if index is not None][
-        :most
-    ]
-    view = dataset.view(request.preparation)
-    clouds = view.values.split(view.clouds.segments.sizes.tolist())
-    return [(dataset.classes[dataset.y[index]], clouds[index].numpy()) for index in chosen]
+
+def _mistakes(
+    predictor: Predictor, source: OtherData, count: int, progress: Progress
+) -> list[Panel]:
+    held_out = load_held_out(predictor, source, progress)
+    outcomes, panels = held_out.outcomes(), []
+    wrong = predictor.task.mistakes(outcomes)
+    progress.note(f"{len(wrong):,} of {len(held_out):,} test clouds are wrong.")
+    for place in wrong[:count].tolist():
+        cloud = held_out.cloud(place)
+        caption = predictor.task.caption(outcomes[place])
+        panels.append(plain_panel(cloud.names[0], cloud.view([0]).pos.numpy(), caption))
+    return panels
+
+
+def _request(source: OtherData, progress: Progress, predictor: Predictor | None = None) -> Request:
+    if predictor is None:
+        preparation, file_axis = Preparation(), usual_up_axis
+        columns = Columns.parse(source.columns)
+    else:
+        preparation, file_axis = predictor.preparation, predictor.run.up_axis
+        columns = predictor.columns(source.columns)
+    return Request(preparation, None, source.up, columns, True, progress, file_axis)
+
+
+def _clouds(
+    source: OtherData, request: Request, count: int, predictor: Predictor | None = None
+) -> list[tuple[str, CloudBatch]]:
+    """Up to `count` clouds, each with its title."""
+    path = Path(str(source.data))
+    if path.suffix.lower() in io.SUFFIXES and not path.is_dir():
+        return [_file(path, request)]
+    try:
+        found = find_source(str(source.data), source.labels, request.progress)
+    except InputError:  # perhaps files that have no classes
+        folder = unpack(path, request.progress) if is_archive(path) else path
+        if source.labels or not (names := io.find_files(folder)):
+            raise
+        return [_file(folder / name, request) for name in names[:count]]
+    return _examples(found, request, count, predictor)
+
+
+def _file(path: Path, request: Request) -> tuple[str, CloudBatch]:
+    data = io.read(path, request.reading, request.preparation.attributes)
+    prepared = request.preparation(data, request.up or request.file_axis(suffix_of(path.name)))
+    return path.name, request.preparation.pack([prepared.values])
+
+
+def _examples(
+    source: Source, request: Request, count: int, predictor: Predictor | None
+) -> list[tuple[str, CloudBatch]]:
+    """Test clouds, one of each class in turn."""
+    clouds = CloudDataset(source.read(request), request.preparation)
+    is_test = own_split(clouds, TEST)
+    is_test = is_test if is_test.any() else source.hold_out(clouds, TEST_SHARE, grouped=True)
+    clouds = clouds.subset(is_test) if is_test.any() else clouds
+    if predictor is not None and len(known := clouds.with_classes(predictor.classes)):
+        clouds = known
+    y = clouds.y.numpy()
+    by_class = [np.flatnonzero(y == label)[:count] for label in np.unique(y)]
+    chosen = [place for turn in zip_longest(*by_class) for place in turn if place is not None]
+    return [(clouds.classes[y[place]], clouds.view([place])) for place in chosen[:count]]

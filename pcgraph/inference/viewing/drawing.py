@@ -37,7 +37,7 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
             axes = figure.add_subplot(len(rows), columns, row * columns + column + 1)
             axes.scatter(right[order], up[order], areas[order], panel.colors[order], linewidths=0)
             axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), aspect="equal")
-            axes.set_title(f"{panel.title[:36]}\n{panel.caption[:36]}", size=10, parse_math=False)
+            axes.set_title(f"{panel.title[-36:]}\n{panel.caption[:36]}", size=10, parse_math=False)
             axes.set_axis_off()
     save_figure(figure, path)
 

@@ -8,9 +8,12 @@ from matplotlib import colormaps
 from torch import Tensor
 
 from pcgraph.inference.predictor import Predictor
-from pcgraph.models import DGCNN
-from pcgraph.nn import SharedMLP, downsample
+from pcgraph.models import Level
+from pcgraph.models.inputs import as_points
+from pcgraph.nn import SharedMLP, knn
 from pcgraph.nn.stages import read_reductions
+from pcgraph.reporting.text import printable
+from pcgraph.transforms import CloudBatch
 
 _GREY, _RED = (0.72, 0.75, 0.8), (0.85, 0.1, 0.1)
 
@@ -30,7 +33,7 @@ def _panel(
     title: str, caption: str, cloud: np.ndarray, colors: np.ndarray, sizes: np.ndarray
 ) -> Panel:
     pos = cloud[:, :3] / (np.linalg.norm(cloud[:, :3], axis=1).max() or 1)
-    return Panel(title, caption, pos, colors[:, :3], sizes)
+    return Panel(printable(title), printable(caption), pos, colors[:, :3], sizes)
 
 
 def plain_panel(title: str, cloud: np.ndarray, caption: str | None = None) -> Panel:
@@ -41,41 +44,32 @@ def plain_panel(title: str, cloud: np.ndarray, caption: str | None = None) -> Pa
 
 
 @torch.no_grad()
-def explain(title: str, cloud: np.ndarray, predictor: Predictor) -> list[Panel]:
-    """The prediction, the points that decide the max pooling, and distances layer by layer."""
-    model = predictor.model
-    pool, spaces, pooled = getattr(model, "pool", None), [torch.from_numpy(cloud[:, :3])], []
-    convs = model.convs if isinstance(model, DGCNN) else ()
-    hooks = [conv.register_forward_hook(lambda _, __, out: spaces.append(out)) for conv in convs]
+def explain(title: str, cloud: CloudBatch, predictor: Predictor) -> list[Panel]:
+    """One cloud's prediction, the points that decide the max pooling, and distances by layer."""
+    network, pos = predictor.network, cloud.pos.numpy()
+    (prediction,) = predictor.task.decode(network(cloud))
+    panels = [plain_panel(title, pos, f"predicted {prediction.label} {prediction.probability:.0%}")]
+    if network.to_inputs.func is not as_points:  # type: ignore[attr-defined]
+        return panels
+    levels = network.model.forward_intermediates(*network.inputs(cloud))
+    pool = network.model.pool if levels else None
     if isinstance(pool, SharedMLP) and "max" in (read_reductions(pool.aggr_module) or ()):
-        hooks.append(
-            pool.register_forward_pre_hook(lambda layer, inputs: pooled.append(layer.nn(inputs[0])))
-        )
-    try:
-        (prediction,) = predictor.classify([cloud])
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-    panels = [
-        plain_panel(title, cloud, f"predicted {prediction.label} {prediction.probability:.0%}")
-    ]
-    pos, levels = torch.from_numpy(cloud[:, :3]), [np.arange(len(cloud))]
-    for stride in getattr(model, "strides", ()):  # the points that are left after each layer
-        levels.append(levels[-1][downsample(pos[levels[-1]], stride)[0].numpy()])
-    panels += [_deciding_points(cloud, levels[-1], w) for w in pooled if len(w) == len(levels[-1])]
-    if len(spaces) > 1:
-        panels += [_distances(cloud[levels[n]], space, n) for n, space in enumerate(spaces)]
+        panels.append(_deciding_points(cloud.pos, levels[-1].pos, pool.nn(levels[-1].x)))
+    if len(levels) > 1:
+        spaces = [Level(cloud.pos, cloud.pos, cloud.clouds), *levels[:-1]]
+        panels += [_distances(s.pos.numpy(), s.x, depth) for depth, s in enumerate(spaces)]
     return panels
 
 
-def _deciding_points(cloud: np.ndarray, kept: np.ndarray, wide: Tensor) -> Panel:
-    varies = wide.amax(0) > wide.amin(0)  # no point decides a channel that is the same for all
-    wins = np.bincount(kept[wide.argmax(0)[varies].numpy()], minlength=len(cloud))
+def _deciding_points(pos: Tensor, pooled_pos: Tensor, pooled: Tensor) -> Panel:
+    """`pooled` is `[points, channels]`, at the points `pooled_pos` that are left of `pos`."""
+    varies = pooled.amax(0) > pooled.amin(0)  # no point decides a channel that is the same for all
+    rows = knn(pos, pooled_pos, 1)[1]
+    wins = np.bincount(rows[pooled.argmax(0)[varies]].numpy(), minlength=len(pos))
     share = np.sqrt(wins / max(wins.max(), 1))
     colors = np.array(_GREY) + np.sqrt(share)[:, None] * (np.array(_RED) - _GREY)
     caption = f"{np.count_nonzero(wins)} points win; larger win more"
-    return _panel("max pooling", caption, cloud, colors, 0.7 + 1.8 * share)
+    return _panel("max pooling", caption, pos.numpy(), colors, 0.7 + 1.8 * share)
 
 
 def _distances(cloud: np.ndarray, space: Tensor, depth: int) -> Panel:

@@ -19,6 +19,7 @@ import numba
 import numpy as np
 import torch
 from numba.core import event
+from numba.core.caching import FunctionCache
 from torch import Tensor
 
 from pcgraph.ops.numba_backend.simd import VECTOR_BYTES
@@ -38,11 +39,27 @@ _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _IMPORTING_PROCESS = os.getpid()
 
 
+class _TolerantCache(FunctionCache):
+    """A cache that is damaged, full or read-only only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Callable[..., None]) -> Any:
     """Numba caches it beside the package or, if that is read-only, in the user's cache folder."""
     compiled = numba.njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # neither can be written, so each process compiles for itself
-        compiled.enable_caching()
+        compiled._cache = _TolerantCache(function)
     return compiled
 
 

@@ -1,15 +1,12 @@
-"""Where a study's jobs run: in local processes, or through submitit."""
+"""Run a study's jobs in local processes."""
 
 import multiprocessing
 import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -73,26 +70,3 @@ def run_locally(jobs: list[Job], workers: int) -> Iterator[Event]:
             process.terminate()
         for pool in pools:
             pool.shutdown(cancel_futures=True)
-
-
-def run_submitted(
-    jobs: list[Job], cluster: str, options: dict[str, Any], workers: int | None, logs: Path
-) -> Iterator[Event]:
-    """`cluster` is submitit's `"slurm"` or `"local"`, and `options` its executor's parameters."""
-    import submitit
-
-    executor = submitit.AutoExecutor(logs, cluster=cluster)
-    limit = {"slurm_array_parallelism": workers} if workers else {}
-    executor.update_parameters(**{"name": "pcgraph", "timeout_min": 24 * 60} | limit | options)
-    running = dict(zip(executor.submit_array(jobs), jobs, strict=True))
-    try:
-        while running:
-            time.sleep(1)
-            for handle in [handle for handle in running if handle.done()]:
-                failure = handle.exception()
-                error = f"Its job failed: see {handle.paths.stderr}" if failure else handle.result()
-                yield running.pop(handle), error
-            yield None
-    finally:
-        for handle in running:
-            handle.cancel(check=False)

@@ -1,0 +1,78 @@
+"""Refuse settings that cannot work, before any time is spent on them."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from pcgraph.config.data_names import require_data
+from pcgraph.config.options import option_name
+from pcgraph.config.recipes import recipe_named
+from pcgraph.config.registry import AUGMENTATIONS, LOSSES, MODELS, REGISTRIES, all_options
+from pcgraph.config.settings import Settings
+from pcgraph.errors import InputError, did_you_mean
+
+
+def check_names(settings: Settings) -> None:
+    """Raise an `InputError` for a name or a path that does not exist. Settings may be partial."""
+    if settings.recipe is not None:
+        recipe_named(settings.recipe)
+    for registry in REGISTRIES.values():
+        for name in settings.chosen(registry):
+            registry[name]
+    if settings.task not in MODELS[settings.model].builders:
+        raise InputError(f"{settings.model} cannot do the task {settings.task}.")
+    for name in settings.options.keys() - all_options().keys():
+        known = [option_name(key) for key in (*Settings.model_fields, *all_options())]
+        hint = did_you_mean(option_name(name), known)
+        raise InputError(f"There is no setting {option_name(name)}. {hint}")
+    require_data(settings.data)
+    if settings.labels is not None and not Path(settings.labels).expanduser().is_file():
+        raise InputError(f"--labels: there is no file {settings.labels}.")
+
+
+def check_together(settings: Settings) -> None:
+    """Raise an `InputError` for complete settings that contradict each other."""
+    _check_model(settings)
+    _check_split(settings)
+    if settings.features and len(set(settings.features)) < len(settings.features):
+        raise InputError("--features names a feature twice.")
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs TensorBoard: pip install tensorboard")
+
+
+def _check_model(settings: Settings) -> None:
+    # A loss's options are allowed beside another loss, so that a study can vary the loss.
+    allowed = {*MODELS[settings.model].options, *all_options(LOSSES, AUGMENTATIONS)}
+    for name in settings.options.keys() - allowed:
+        raise InputError(f"{settings.model} has no {option_name(name)}.")
+    if settings.model in MODELS.built_in and len(settings.widths or ()) not in (0, settings.layers):
+        raise InputError(
+            f"--widths lists {len(settings.widths)} layers, but --layers is {settings.layers}."
+        )
+    if settings.k and settings.points and settings.k > settings.points:
+        raise InputError(
+            f"--k is {settings.k}, but a cloud has only {settings.points} points. "
+            "Lower --k, or raise --points."
+        )
+    radii, layers = settings.radii, settings.layers or 0
+    if settings.normalize == "center" and radii is not None and len(radii) < layers:
+        raise InputError(
+            f"The radii of {settings.model} are for the unit sphere. With --normalize center, "
+            f"give --radii in the data's units, for all {layers} layers."
+        )
+    if settings.batch_size == 1 and settings.batch_norm is not False:
+        raise InputError("BatchNorm needs a --batch-size of at least 2.")
+
+
+def _check_split(settings: Settings) -> None:
+    if settings.select == "best-val" and not settings.val:
+        raise InputError("--select best-val needs --val above 0. --select final needs none.")
+    if settings.refit and settings.select != "best-val":
+        raise InputError(
+            "--refit tunes the number of epochs on validation data: use --select best-val."
+        )
+    if settings.folds and settings.test:
+        raise InputError("Choose one of --test and --folds, which tests on every cloud in turn.")
+    if settings.folds and settings.select == "best-test":
+        raise InputError("--folds cannot choose the epoch on the test set: use --select best-val.")
+    if settings.fold and settings.fold > (settings.folds or 0):
+        raise InputError(f"--fold {settings.fold} needs --folds of at least {settings.fold}.")

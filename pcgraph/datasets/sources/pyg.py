@@ -1,0 +1,206 @@
+"""Clouds that are passed from Python, as PyG `Data`.
+
+They are prepared into the cache under a hash of their content, and the run's `data` setting names
+that. So the run can be resumed or scored later, from any process, without the objects.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import numpy as np
+import torch
+from torch_geometric.data import Data, Dataset
+
+from pcgraph import files
+from pcgraph.config.data_names import FROM_PYTHON
+from pcgraph.datasets.cache import cache_folder, cannot_write, digest
+from pcgraph.datasets.dataset import SPLITS, TRAIN, Catalog, CloudDataset
+from pcgraph.datasets.shards import StoreWriter
+from pcgraph.datasets.sources.base import Request, Source, check_widths, number_groups
+from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
+from pcgraph.errors import InputError
+from pcgraph.io.cloud import from_data, to_data
+from pcgraph.io.limits import MAX_POINTS
+
+PyGData: TypeAlias = Sequence[Data] | Dataset | Mapping[str, Sequence[Data] | Dataset]
+
+_CATALOG = "catalog.json"
+
+
+class SavedSource(Source):
+    """Clouds that were passed from Python before. `name` is the run's `data` setting."""
+
+    title, any_heading = "the clouds that were passed from Python", True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def folder(self) -> Path:
+        return cache_folder("python") / digest(self.name)
+
+    def read(self, request: Request) -> Catalog:
+        gone = InputError(
+            "The clouds that were passed from Python are not in the cache, as these settings "
+            "prepare them. Pass them again: pcgraph.resume(RUN, data=...) puts them back."
+        )
+        try:
+            saved = json.loads((self.folder / _CATALOG).read_bytes())
+        except (OSError, ValueError):
+            raise gone from None
+        with StoreWriter.open(self.folder) as writer:
+            keys = np.arange(len(saved["names"]), dtype=np.uint64)
+            if len(writer.index) < len(keys) or not _serves(saved, request):
+                raise gone
+            store = writer.store(keys)
+        check_widths(saved["names"], store)
+        catalog = Catalog(
+            store,
+            saved["names"],
+            np.array(saved["labels"], np.int64),
+            saved["classes"],
+            {"": saved["up"]},
+            None if set(saved["splits"]) <= {TRAIN} else np.array(saved["splits"], np.int8),
+            None if set(saved["groups"]) <= {None} else number_groups(saved["groups"]),
+        )
+        return catalog.with_classes(request.choose_classes(catalog.classes))
+
+
+def _serves(saved: dict[str, Any], request: Request) -> bool:
+    """Whether the saved clouds are what `request` would make. Small clouds fit any `points`."""
+    wanted = request.preparation
+    same = [wanted.normalize, list(wanted.attributes)] == [saved["normalize"], saved["features"]]
+    sizes = {min(points, saved["largest"]) for points in (wanted.points, saved["points"])}
+    return same and len(sizes) == 1 and request.up in (None, saved["up"])
+
+
+class PyGSource(SavedSource):
+    """A PyG dataset or a list of `Data`, or a dict of them by split. `read` sets its `name`."""
+
+    def __init__(self, data: PyGData) -> None:
+        super().__init__(FROM_PYTHON)
+        self.parts: dict[str, Any] = dict(data) if isinstance(data, Mapping) else {"train": data}
+        for split, part in self.parts.items():
+            if split not in SPLITS:
+                raise InputError(f"data: expected the keys train, val and test, got {split!r}.")
+            indexed = hasattr(part, "__getitem__") and hasattr(part, "__len__")
+            if not indexed or isinstance(part, Data | str | torch.Tensor | np.ndarray):
+                raise InputError(
+                    f"data: expected a PyG dataset or a list of Data, got {type(part).__name__}. "
+                    "A path goes in the settings."
+                )
+        if not any(len(part) for s, part in self.parts.items() if SPLITS[s] == TRAIN):
+            raise InputError("data: there are no training clouds.")
+
+    @property
+    def has_features(self) -> bool:
+        """Whether the clouds have an `x`, going by the first."""
+        with torch.random.fork_rng([]):
+            return getattr(next(self._items())[2], "x", None) is not None
+
+    def _items(self) -> Iterator[tuple[str, int, Any]]:
+        for split, part in sorted(self.parts.items(), key=lambda pair: SPLITS[pair[0]]):
+            yield from ((split, number, part[number]) for number in range(len(part)))
+
+    def read(self, request: Request) -> Catalog:
+        partial = cache_folder("python") / f"{uuid4().hex}{files.PARTIAL}"
+        try:
+            # Seeded, so that a dataset that samples its points gives the same ones next time.
+            with StoreWriter.open(partial) as writer, torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)
+                saved = self._write(writer, request)
+                writer.save()
+            # Not by `points`: the hashes show whether that made any difference.
+            self.name = FROM_PYTHON + digest(
+                saved | {"points": 0}, short_hash(writer.index["hash"])
+            )
+            files.write(partial / _CATALOG, json.dumps(saved))
+            with suppress(InputError):
+                return super().read(request)  # an earlier run's copy, which may be in use
+            shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):  # another process may have put the same there just now
+                partial.rename(self.folder)
+        except OSError as error:
+            if error.filename and not Path(error.filename).is_relative_to(partial.parent.parent):
+                raise  # from the user's dataset
+            raise cannot_write(partial.parent, error) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return super().read(request)
+
+    def _write(self, writer: StoreWriter, request: Request) -> dict[str, Any]:
+        """Prepare each cloud into `writer`, and return all else that is known of them."""
+        own = all(isinstance(part, CloudDataset) for part in self.parts.values())
+        up, preparation = request.up or ("y" if own else request.file_axis("")), request.preparation
+        total, largest = sum(map(len, self.parts.values())), 0
+        names, labels, splits, groups, problems = [], [], [], [], []
+        for key, (split, number, data) in enumerate(self._items()):
+            place = f"{split if len(self.parts) > 1 else 'data'}[{number}]"
+            try:
+                read = to_data(from_data(data, preparation.attributes), preparation.attributes)
+                label = _label(data, self._class_names(split))
+                cloud = StoredCloud(preparation(read, up).values, _origin(data))
+                largest = max(largest, MAX_POINTS if "face" in read else len(read.pos))
+            except InputError as error:
+                problems.append(f"{place}: {error}")
+                label, cloud = None, NO_CLOUD
+            writer.append([cloud], key)
+            name = getattr(data, "path", None) or getattr(data, "name", None)
+            names.append(name if isinstance(name, str) else place)
+            labels.append(label)
+            splits.append(SPLITS[split])
+            groups.append(None if (g := getattr(data, "group", None)) is None else str(g))
+            request.progress.advance("Preparing", key + 1, total, f"{key + 1:,}/{total:,}")
+        request.report(problems, total, "clouds")
+
+        # Numbers in their own order, so that a model's outputs line up with `y`.
+        named = self._class_names(next(iter(self.parts)))
+        order: dict[Any, int] = {name: place for place, name in enumerate(named)}
+        found = sorted(
+            set(labels) - {None}, key=lambda c: (isinstance(c, str), order.get(c, -1), c)
+        )
+        places = {label: place for place, label in enumerate(found)}
+        return {
+            "names": names,
+            "labels": [places.get(label, -1) for label in labels],
+            "classes": [str(label) for label in found],
+            "splits": splits,
+            "groups": groups,
+            "up": up,
+            "points": preparation.points,
+            "largest": largest,
+            "normalize": preparation.normalize,
+            "features": preparation.attributes,
+        }
+
+    def _class_names(self, split: str) -> list[str]:
+        """The `classes` of this split's dataset or, where it has none, of another split's."""
+        for part in (self.parts[split], *self.parts.values()):
+            classes = getattr(getattr(part, "dataset", part), "classes", None)  # torch's Subset
+            if isinstance(classes, list | tuple):
+                return [str(name) for name in classes]
+        return []
+
+
+def _origin(data: Any) -> int:
+    given = [v for key in ("pos", "x", "face") if (v := getattr(data, key, None)) is not None]
+    return short_hash(*(torch.as_tensor(values).double().numpy(force=True) for values in given))
+
+
+def _label(data: Any, classes: list[str]) -> int | str:
+    y = getattr(data, "y", None)
+    if y is None:
+        raise InputError("It has no 'y'.")
+    values = np.ravel(y.numpy(force=True) if isinstance(y, torch.Tensor) else y)
+    if len(values) != 1:
+        raise InputError(f"Expected 'y' to be the cloud's one class, got {len(values)} values.")
+    if isinstance(label := values[0].item(), str):
+        return label
+    if label % 1 != 0 or label < 0 or (classes and label >= len(classes)):
+        raise InputError(f"Expected 'y' to be a class's number or name, got {label}.")
+    return classes[int(label)] if classes else int(label)

@@ -1,0 +1,3 @@
+"""The version, which the build reads from here."""
+
+__version__ = "0.3.0"
