@@ -25,6 +25,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write(path: Path, content: str | bytes) -> None:
+    """Replace `path` with `content`. Text is written as UTF-8."""
     with replacing(path) as file:
         file.write(
             content.encode(errors="backslashreplace") if isinstance(content, str) else content

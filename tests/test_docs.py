@@ -34,8 +34,20 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
+def test_the_example_of_data_from_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/data.md", "python")[1], names := {})
+    assert names["run"].metrics["test"]["accuracy"] > 0.9
+
+
 @pytest.mark.slow
-def test_the_example_of_a_users_model_runs(tmp_path):
-    (tmp_path / "own.py").write_text(examples("docs/training.md", "python")[1])
-    subprocess.run([sys.executable, "own.py"], cwd=tmp_path, check=True)
+def test_the_examples_of_a_users_own_code_run(tmp_path):
+    plugin, script = examples("docs/extending.md", "python")
+    (tmp_path / "mine.py").write_text(plugin)
+    (tmp_path / "script.py").write_text(script)
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+    for command in examples("docs/extending.md", "sh")[0].splitlines():
+        arguments = [sys.executable, "-m", "pcgraph_cli", *command.split()[1:]]
+        subprocess.run(arguments, cwd=tmp_path, check=True)
     assert "k: 10 against 5" in (tmp_path / "studies/own/report.md").read_text()
+    assert "channels: 32 against 16" in (tmp_path / "studies/channels/report.md").read_text()

@@ -56,12 +56,14 @@ class Case:
         digest: From a call's result to tensors that all must agree on. None if the contenders are
             pcgraph on different inputs.
         tolerance: How far a digest may be from ours, relative to its norm.
+        once: Whether a call is so long that its first gives both its time and its memory.
     """
 
     contenders: dict[str, Callable[[], Any]]
     counts: dict[str, int] = field(default_factory=dict)
     digest: Callable[[Any], list[Tensor]] | None = list
     tolerance: float = 1e-3
+    once: bool = False
 
 
 # Cases are built when their turn comes, so that only one holds memory.

@@ -95,7 +95,7 @@ def _run(
     result, timing.peak_bytes = _weighed(call, setup.device)
     first = time.perf_counter() - started
     compiles = timing.name.startswith(OURS) or timing.name.endswith("compiled")
-    slow = first > _SLOW_SECONDS and not compiles and setup.device.type == "cpu"
+    slow = case.once or (first > _SLOW_SECONDS and not compiles and setup.device.type == "cpu")
     if case.digest is not None:
         found = [part.detach().double().cpu() for part in case.digest(result)]
         if expected is None:
@@ -110,7 +110,7 @@ def _run(
         timing.peak_bytes = _weighed(call, setup.device)[1]
 
     # A slow peer that is well behind another is not worth more runs.
-    outrun = slow and not PAGES_KEPT and first > 1.3 * to_beat
+    outrun = case.once or (slow and not PAGES_KEPT and first > 1.3 * to_beat)
     seconds = (
         [first] if outrun else _repeated(call, 5 if PAGES_KEPT or not slow else 2, setup.device)
     )

@@ -16,6 +16,7 @@ from pcgraph_bench.graph_cases import graphs_suite, knn_suite
 from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
 from pcgraph_bench.measure import PAGES_KEPT, Result
 from pcgraph_bench.model_cases import hierarchy_suite, model_suite, reuse_suite, scaling_suite
+from pcgraph_bench.store_cases import store_suite
 from pcgraph_bench.sweep_cases import sweep_suite
 
 SUITES: dict[str, Callable[[Setup], Suite]] = {
@@ -29,6 +30,7 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "sweep": sweep_suite,
     "epoch": epoch_suite,
     "prepare": prepare_suite,
+    "store": store_suite,
 }
 
 _PACKAGES = "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib"

@@ -26,6 +26,7 @@ class SuiteName(StrEnum):
     sweep = "sweep"
     epoch = "epoch"
     prepare = "prepare"
+    store = "store"
 
 
 def bench(

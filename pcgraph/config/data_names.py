@@ -12,6 +12,7 @@ MODELNET10 = "bathtub bed chair desk dresser monitor night_stand sofa table toil
 
 
 def is_path(data: str) -> bool:
+    """Whether the setting `data` names a file or a folder."""
     return data not in NAMED_DATA and not data.startswith(FROM_PYTHON)
 
 

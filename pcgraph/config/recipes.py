@@ -6,6 +6,8 @@ from pcgraph.errors import InputError, did_you_mean
 
 
 class Recipe(NamedTuple):
+    """`about` is its line in `pcgraph recipes`."""
+
     about: str
     settings: dict[str, Any]
 
@@ -78,6 +80,7 @@ RECIPES = {
 
 
 def recipe_named(name: str) -> Recipe:
+    """Raises an `InputError` with the closest name if there is none such."""
     if name not in RECIPES:
         raise InputError(f"--recipe: there is no {name!r}. {did_you_mean(name, RECIPES)}")
     return RECIPES[name]

@@ -16,6 +16,8 @@ from pcgraph.progress import Progress
 
 @dataclass(frozen=True)
 class Download:
+    """An archive's address, and its `checksum` by hashlib's `algorithm`."""
+
     url: str
     algorithm: str
     checksum: str

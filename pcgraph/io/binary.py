@@ -16,6 +16,7 @@ _SAMPLE, _MIN_SAMPLE = 20_000, 256
 
 
 def read_bin(content: bytes, columns: Columns, usual: tuple[str, ...] = KITTI) -> Cloud:
+    """`usual` names the columns unless `columns` does. A width that the values belie is refused."""
     values = np.frombuffer(content, "<f4", len(content) // 4)
     order = KITTI if columns.guess else usual
     if columns.order and not columns.remembered:

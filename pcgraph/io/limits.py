@@ -7,11 +7,13 @@ MAX_POINTS = 200_000_000
 
 
 def check_points(count: int) -> None:
+    """Raise an `InputError` for more points than the limit."""
     if not 0 <= count <= MAX_POINTS:
         raise InputError(f"It claims {count:,} points. The limit is {MAX_POINTS:,}.")
 
 
 def check_claim(claimed: int, held: int, what: str) -> None:
+    """Raise an `InputError` if a header claims more of `what` than the file holds."""
     if not 0 <= claimed <= held:
         raise InputError(
             f"It is cut off: its header claims {claimed:,} {what}, but it holds "

@@ -27,6 +27,7 @@ Line = tuple[int, str]  # its number and its text
 
 
 def read_table(content: bytes, columns: Columns, intensity_first: bool = False) -> Cloud:
+    """See `from_array` for `intensity_first`."""
     lines = [(n, text) for n, text in enumerate(read_lines(content), 1) if text.strip(_BLANK)]
     layout = find_layout([text for _, text in lines], columns)
     rows = [line for line in lines[layout.start :] if not is_comment(line[1])]

@@ -29,6 +29,7 @@ class Layout:
 
 
 def split(text: str, delimiter: str | None) -> list[str]:
+    """A line's fields. A `delimiter` of None is white space."""
     if delimiter is None:
         # A unit belongs to the name before it.
         return [field.strip('"') for field in re.sub(r"\s+(?=[(\[])", "", text).split()]
@@ -58,6 +59,7 @@ def _fields(text: str) -> list[str]:
 
 
 def find_layout(lines: list[str], columns: Columns) -> Layout:
+    """`lines` are a file's, without the blank ones."""
     top = lines[:_TOP_LINES]
     numbers = [
         [] if is_comment(text) else [is_number(f) for f in _fields(text) if f] for text in top

@@ -37,6 +37,7 @@ class Blocks:
         return nn.Sequential(norm, activation)
 
     def mlp(self, widths: Sequence[int]) -> nn.Sequential:
+        """A `layer` from each width to the next."""
         return nn.Sequential(*(self.layer(*pair) for pair in pairwise(widths)))
 
     def head(

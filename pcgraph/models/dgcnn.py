@@ -20,9 +20,9 @@ class DGCNN(PointClassifier):
 
     Args:
         num_classes: The number of logits.
-        k: Neighbours a point, itself included.
+        k: Neighbours per point, itself included.
         layers: EdgeConv layers (4), of widths 64, 64, 128, 256 and then 512.
-        widths: One width a layer, in place of `layers`.
+        widths: Each layer's width, in place of `layers`.
         strides: Each of the first layers computes only one point in this many, chosen by farthest
             points, from neighbours among all.
         embedding: The width that is pooled.

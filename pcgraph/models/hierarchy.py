@@ -25,7 +25,7 @@ class Hierarchy(PointClassifier):
 
     Args:
         num_classes: The number of logits.
-        k: The most neighbours a centre. By default, each level's published number.
+        k: The limit on a centre's neighbours. By default, each level's published number.
         layers: Levels (2). A third and later ones are like the second, with twice the radius each.
         widths: One width a level, in place of `layers`.
         strides: Each level keeps one point in this many.

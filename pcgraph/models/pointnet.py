@@ -44,7 +44,7 @@ class PointNet(PointClassifier):
     Args:
         num_classes: The number of logits.
         layers: Shared layers before the embedding (4): of width 64, and the last of 128.
-        widths: One width a layer, in place of `layers`.
+        widths: Each layer's width, in place of `layers`.
         embedding: The width that is pooled.
         head: The classifier's hidden widths.
         act: The activation, by name or as a module.

@@ -6,7 +6,10 @@ from pcgraph.nn import PointNetConv
 
 
 class PointNet2(Hierarchy):
-    """A three-layer PointNet in each ball, and one over the last centres. See `Hierarchy`."""
+    """A three-layer PointNet in each ball, and one over the last centres.
+
+    The arguments are `Hierarchy`'s, and the shapes are `PointClassifier`'s.
+    """
 
     published = Ball(128, stride=2, radius=0.2, k=32), Ball(256, stride=4, radius=0.4, k=64)
 

@@ -11,7 +11,10 @@ _RAISED = 16
 
 
 class RSCNN(Hierarchy):
-    """Each neighbour is weighed by where it lies in the ball. See `Hierarchy`."""
+    """Each neighbour is weighed by where it lies in the ball.
+
+    The arguments are `Hierarchy`'s, and the shapes are `PointClassifier`'s.
+    """
 
     published = Ball(128, stride=2, radius=0.23, k=48), Ball(512, stride=4, radius=0.32, k=64)
 

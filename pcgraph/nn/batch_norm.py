@@ -34,6 +34,7 @@ NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SharedBatchNorm)
 
 
 def needs_moments(norm: Norm | None) -> bool:
+    """Whether `norm` uses the batch's own statistics, and not its running ones."""
     return norm is not None and (norm.training or norm.running_mean is None)
 
 

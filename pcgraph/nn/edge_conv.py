@@ -138,7 +138,10 @@ class DynamicEdgeConv(_EdgeConvBase):
         self.columns = list(columns) if isinstance(columns, Sequence) else columns
 
     def neighbors(self, x: Points, batch: Batch | tuple[Batch, Batch] = None) -> Graph:
-        """The graph that `forward` would build. Pass it as `graph` to use it in several layers."""
+        """The graph that `forward` would build from the same `x` and `batch`.
+
+        Pass it as `graph` to use it in several layers. `edge_index()` gives it as `[2, edges]`.
+        """
         (source, target), (of_source, of_target) = as_pair(x), as_pair(batch)
         clouds, queries = Clouds.of(source, of_source), None
         if source is not target or of_source is not of_target:

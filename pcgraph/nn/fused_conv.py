@@ -22,6 +22,8 @@ _STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate"
 
 class FusedConv(MessagePassing):
     # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
+    """A `MessagePassing` layer that runs on the kernels whenever that gives PyG's result."""
+
     backend: str | None = None
     # Not the generated one that a PyG parent class gains once it has been used.
     propagate = MessagePassing.propagate

@@ -45,6 +45,7 @@ def knn_graph(
         loop: Whether the point itself is the first of its `k`.
         flow: `"source_to_target"` puts the neighbours in row 0, `"target_to_source"` in row 1.
         cosine: Whether to use cosine distance. A zero vector is at right angles to all others.
+        num_workers: Unused.
         batch_size: The number of clouds.
         backend: The back end. By default, the best for the device.
 
@@ -68,7 +69,22 @@ def knn(
     *,
     backend: str | None = None,
 ) -> Tensor:
-    """For each point of `y`, the `k` nearest of `x`: `[2, edges]` with `y`'s indices in row 0."""
+    """For each point of `y`, the `k` nearest of `x` in the same cloud.
+
+    Args:
+        x: `[points, channels]`, the points to search among.
+        y: `[queries, channels]`.
+        k: The number of neighbours. A query gets fewer if its cloud has fewer.
+        batch_x: `[points]`, each point's cloud, sorted.
+        batch_y: `[queries]`, likewise.
+        cosine: Whether to use cosine distance.
+        num_workers: Unused.
+        batch_size: The number of clouds.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        `[2, edges]`, with `y`'s indices in row 0 and `x`'s in row 1, nearest first.
+    """
     x, clouds = _checked(x, batch_x, batch_size)
     graph = search.nearest(x, clouds, k, _checked(y, batch_y, batch_size), True, cosine, backend)
     return graph.edge_index("target_to_source")
@@ -88,8 +104,19 @@ def radius_graph(
 ) -> Tensor:
     """Edges to each point from those of its cloud that are closer than `r`.
 
-    Of more than `max_num_neighbors`, those of lowest index are kept, after the point itself if
-    `loop` is set. The other arguments are `knn_graph`'s.
+    Args:
+        x: `[points, channels]`.
+        r: The radius.
+        batch: `[points]`, each point's cloud, sorted.
+        loop: Whether the point itself is its first neighbour.
+        max_num_neighbors: Past this many, those of lowest index are kept.
+        flow: `"source_to_target"` puts the neighbours in row 0, `"target_to_source"` in row 1.
+        num_workers: Unused.
+        batch_size: The number of clouds.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        `[2, edges]`, by point.
     """
     x, clouds = _checked(x, batch, batch_size)
     return search.within(x, clouds, r, max_num_neighbors, None, loop, backend).edge_index(flow)
@@ -107,7 +134,22 @@ def radius(
     *,
     backend: str | None = None,
 ) -> Tensor:
-    """For each point of `y`, those of `x` closer than `r`: `[2, edges]` with `y`'s in row 0."""
+    """For each point of `y`, those of `x` in the same cloud that are closer than `r`.
+
+    Args:
+        x: `[points, channels]`, the points to search among.
+        y: `[queries, channels]`.
+        r: The radius.
+        batch_x: `[points]`, each point's cloud, sorted.
+        batch_y: `[queries]`, likewise.
+        max_num_neighbors: Past this many, those of lowest index are kept.
+        num_workers: Unused.
+        batch_size: The number of clouds.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        `[2, edges]`, with `y`'s indices in row 0 and `x`'s in row 1.
+    """
     x, clouds = _checked(x, batch_x, batch_size)
     queries = _checked(y, batch_y, batch_size)
     graph = search.within(x, clouds, r, max_num_neighbors, queries, True, backend)
@@ -134,6 +176,9 @@ def fps(
         batch_size: The number of clouds.
         ptr: `[clouds + 1]`, where each cloud begins, in place of `batch`.
         backend: The back end. By default, the best for the device.
+
+    Returns:
+        `[kept]` indices, cloud by cloud, each the farthest from those before it.
     """
     if ptr is not None:
         batch = Clouds.from_sizes(torch.as_tensor(ptr).diff(), x.device)
@@ -156,9 +201,16 @@ def fps(
 def downsample(
     x: Tensor, stride: int, batch: Batch = None, *, backend: str | None = None
 ) -> tuple[Tensor, Clouds]:
-    """`fps` for a network: the indices of one point in `stride`, rounded up, and their `Clouds`.
+    """Farthest-point sampling for a network. It starts from each cloud's first point.
 
-    It starts from each cloud's first point.
+    Args:
+        x: `[points, channels]`.
+        stride: One point in this many is kept, rounded up.
+        batch: `[points]`, each point's cloud, sorted.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        The `[kept]` indices, and the `Clouds` that they make.
     """
     if stride < 1:
         raise InputError(f"Expected 'stride' to be at least 1, got {stride}.")

@@ -21,11 +21,13 @@ def _before_activation(stage: Stage, x: Tensor, backend: str) -> tuple[Tensor, T
 
 
 def activated(stage: Stage, z: Tensor, scale: Tensor, shift: Tensor, backend: str) -> Tensor:
+    """The stage's activation of `z * scale + shift`, `[rows, channels]`."""
     slope = stage.activation.kernel_slope
     return stage.activation.finish(ops.activate(z, scale, shift, slope, backend))
 
 
 def run_stages(stages: list[Stage], x: Tensor, backend: str) -> Tensor:
+    """Apply the stages to `[rows, channels]`."""
     for stage in stages:
         z, scale, shift = _before_activation(stage, x, backend)
         only_linear = stage.norm is None and stage.activation.function is None

@@ -19,7 +19,7 @@ class SetAbstraction(torch.nn.Module):
         conv: A `PointNetConv` without self loops, or an `RSConv`.
         stride: One point in this many becomes a centre.
         radius: The size of a ball.
-        k: The most points in a ball. Those of lowest index are kept, as in `radius`.
+        k: The limit on a ball's points. Those of lowest index are kept, as in `radius`.
 
     Shapes:
         `x` is `[points, channels]` or None, `pos` is `[points, 3]`, and `batch` is `[points]` or a

@@ -14,10 +14,17 @@ _REPLACEMENTS = {pyg.EdgeConv: EdgeConv, pyg.DynamicEdgeConv: DynamicEdgeConv}
 
 
 def accelerate(model: Model, *, backend: str | None = None) -> Model:
-    """Swap each of PyG's `EdgeConv` and `DynamicEdgeConv` layers in place, and return the model.
+    """Swap each of PyG's `EdgeConv` and `DynamicEdgeConv` layers in place.
 
     Each layer stays the same object, with its parameters, hooks and mode, so optimisers and
     checkpoints keep working. Subclasses of those layers are left as they are.
+
+    Args:
+        model: Any module, or one such layer.
+        backend: The back end. By default, the best for the device.
+
+    Returns:
+        `model` itself.
     """
     check_backend(backend)
     for module in model.modules():

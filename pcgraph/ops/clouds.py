@@ -58,6 +58,7 @@ class Clouds:
 
     @staticmethod
     def from_sizes(sizes: Tensor | Sequence[int], device: torch.device | str = "cpu") -> Clouds:
+        """Clouds of these `[clouds]` sizes. This never waits for the device."""
         sizes = torch.as_tensor(sizes, dtype=torch.int64, device="cpu")
         smallest, largest = map(int, sizes.aminmax()) if len(sizes) else (0, 0)
         if smallest == largest:
@@ -68,7 +69,13 @@ class Clouds:
 
     @staticmethod
     def of(x: Tensor, batch: Tensor | Clouds | None, count: int | None = None) -> Clouds:
-        """Check points and their `batch`. `count` adds empty clouds at the end."""
+        """Check points and their `batch`.
+
+        Args:
+            x: `[points, channels]`.
+            batch: `[points]`, each point's cloud, sorted. None is one cloud.
+            count: The number of clouds, if there are empty ones at the end.
+        """
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace would fix the clouds' sizes. Use torch.export.")
         if x.dim() != 2:
@@ -100,6 +107,7 @@ class Clouds:
         return Clouds.from_sizes(sizes, x.device)
 
     def to(self, device: torch.device | str) -> Clouds:
+        """With `batch` and `ptr` on `device`."""
         if self.ptr.device == torch.device(device):
             return self
         batch, ptr = (t.to(device, non_blocking=t.is_cpu) for t in (self.batch, self.ptr))

@@ -21,6 +21,7 @@ class Graph:
     sources: int
 
     def edge_index(self, flow: str = "source_to_target") -> Tensor:
+        """`[2, edges]`, as PyG's layers with this `flow` take it."""
         if flow not in ("source_to_target", "target_to_source"):
             raise ValueError(
                 f"Expected 'flow' to be 'source_to_target' or 'target_to_source', got {flow!r}."

@@ -34,6 +34,7 @@ class Segments:
         return segments[:, None].expand(-1, self.width).reshape(-1)
 
     def mean_from_sum(self, sums: Tensor) -> Tensor:
+        """From `[segments, channels]` sums to means."""
         return sums / (self.sizes.clamp(min=1)[:, None] if self.width is None else self.width)
 
     def zero_where_empty(self, values: Tensor) -> Tensor:

@@ -10,4 +10,5 @@ _TEMPLATES = Environment(
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in a file of `templates`."""
     return _TEMPLATES.get_template(template).render(values)

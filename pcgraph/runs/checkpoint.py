@@ -32,9 +32,11 @@ class Checkpoint:
         return _under("model", self.latest)
 
     def epochs_done(self, phase: str) -> int:
+        """Of the phase `"train"` or `"refit"`."""
         return sum(row["phase"] == phase for row in self.history)
 
     def capture(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        """Make the model's and the optimiser's present state the `latest`."""
         self.latest = _prefixed("model", model.state_dict())
         for number, slots in optimizer.state_dict()["state"].items():
             self.latest |= _prefixed(f"optimizer/{number}", slots)

@@ -42,6 +42,7 @@ def damaged(path: Path, error: ValidationError) -> InputError:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object. Anything else is an `InputError`."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
@@ -126,6 +127,7 @@ class Run:
         return runs
 
     def write_settings(self) -> None:
+        """Write `settings.toml`, which `--config` takes."""
         files.write(self.path / "settings.toml", tomli_w.dumps(self.settings.given()))
 
 

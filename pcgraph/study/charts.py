@@ -65,6 +65,7 @@ def effects_chart(effects: dict[str, dict[str, Effect]], score: str) -> Figure:
 
 
 def curves_chart(results: Results) -> Figure:
+    """Each cell's score by epoch, as a mean over seeds."""
     figure, score = Figure(figsize=(10, 4), layout="constrained"), results.task.score
     rows = [
         row for cell in results.finished for run in cell.runs.values() for row in run["history"]
@@ -95,6 +96,7 @@ def curves_chart(results: Results) -> Figure:
 
 
 def costs_chart(results: Results) -> Figure:
+    """Each cell's test score against its parameters, training time and latency."""
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     costs = {
         "parameters": ("parameters, millions", 1e-6),

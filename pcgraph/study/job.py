@@ -24,10 +24,12 @@ MEASURES = "measures.json"
 
 
 def error_log(run: Path) -> Path:
+    """Where the error of the run in this folder is kept."""
     return run.with_name(f"{run.name}.error.txt")
 
 
 def read_measures(run: Path) -> dict[str, Any]:
+    """A run's latency and scores under corruption, as far as they have been measured."""
     return read_json(run / MEASURES) if (run / MEASURES).exists() else {}
 
 

@@ -48,6 +48,7 @@ class CellResult:
         return f"{self.name} †" if self.chosen_on_test else self.name
 
     def by_seed(self, figure: str) -> dict[int, float]:
+        """A figure, named as for `figure_of`, of each run that has it."""
         values = {seed: figure_of(run, figure) for seed, run in self.runs.items()}
         return {seed: value for seed, value in values.items() if value is not None}
 
@@ -106,6 +107,7 @@ class Results:
         return {name: study.reported[name] for name in cells if same_classes(name)}
 
     def effect(self, pairs: list[tuple[str, str]], figure: str) -> Effect | None:
+        """On `figure`, of the second cell of each pair against the first."""
         return paired_effect(
             [(self.cells[a].by_seed(figure), self.cells[b].by_seed(figure)) for a, b in pairs]
         )

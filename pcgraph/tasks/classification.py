@@ -52,6 +52,8 @@ class Prediction:
 
 
 class Classification(Task):
+    """Logits are `[clouds, classes]`, and `y` is `[clouds]`."""
+
     score = "accuracy"
     scores: ClassVar = {"accuracy": "accuracy", "mean_class_accuracy": "mean class accuracy"}
 

@@ -33,6 +33,7 @@ class Logger:
             self.board = SummaryWriter(self.run.path / "tensorboard", purge_step=epochs_done + 1)
 
     def epoch(self, history: History, epochs: int) -> None:
+        """After each of `epochs`. The last row of `history` is new."""
         row, score = history[-1], self.task.score
         self._write_history(history, HISTORY)
         if self.board is not None:
@@ -48,6 +49,7 @@ class Logger:
         )
 
     def end(self, history: History, metrics: dict[str, Any]) -> None:
+        """Write the whole history and the plots."""
         from pcgraph.reporting.plots import plot_curves
 
         for _ in range(_TRIES):

@@ -251,6 +251,17 @@ def test_bench(cli, suite, monkeypatch):
     assert imread("p.png").std() > 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["epoch", "prepare", "store"])
+def test_the_benchmarks_of_data_run(cli, suite, monkeypatch):
+    monkeypatch.setattr("pcgraph_bench.measure._SECONDS_PER_CONTENDER", 0)
+    monkeypatch.setattr("pcgraph_bench.store_cases._HDF5_CLOUDS", 100)
+    monkeypatch.setattr("pcgraph_bench.store_cases._FILES", 5)
+    sizes = "--clouds=2", "--points=1024" if suite == "prepare" else "--points=40", "--k=4"
+    for result in json.loads(cli("bench", suite, "--device=cpu", *sizes, "--json"))["results"]:
+        assert [timing["median"] > 0 for timing in result["timings"]] == [True, True]
+
+
 def test_a_listed_recipe_is_the_options_that_it_stands_for(cli):
     lines = cli("recipes").splitlines()
     assert [line.split(":")[0] for line in lines[::2]] == list(json.loads(cli("recipes", "--json")))

@@ -15,6 +15,8 @@ from pcgraph.io.text import read_lines
 
 
 class FolderSource(FileSource):
+    """Files whose folders give their classes. It says which folders gave none."""
+
     def read(self, request: Request) -> Catalog:
         catalog = super().read(request)
         used = {name.split("/")[0] for name in compress(catalog.names, catalog.labels >= 0)}

@@ -65,6 +65,8 @@ def boxes(root: Path, frame: str) -> Iterator[tuple[int, str, Data]]:
 
 
 class KittiSource(Source):
+    """The frames in `root`. Each frame's boxes are one group."""
+
     any_heading = True
 
     def __init__(self, root: Path) -> None:

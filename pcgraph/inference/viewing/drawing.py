@@ -21,6 +21,7 @@ def _radius(panel: Panel) -> float:
 
 
 def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
+    """Rows of panels as a PNG."""
     columns = max(map(len, rows))
     inches = 5.0 if columns == 1 else 2.6
     figure = Figure(figsize=(inches * columns, (inches + 0.6) * len(rows)), layout="constrained")
@@ -43,6 +44,7 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
 
 
 def draw_page(rows: list[list[Panel]], title: str, path: Path) -> None:
+    """Rows of panels as one self-contained HTML page."""
     drawn = [
         {
             "pos": panel.pos.astype(float).round(4).tolist(),
