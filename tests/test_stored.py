@@ -107,7 +107,13 @@ def test_what_it_was_trained_on_stays_out_of_new_tests(stored, cli):
     scans = str(stored / "scans")
     fresh = held_out_of(stored / "files", data=scans, up="y").names
     assert len(fresh) == 8 and all("new" in name for name in fresh)
-    options = {"init": stored / "files", "data": scans, "columns": "guess", "points": 8}
+    options = {
+        "init": stored / "files",
+        "data": scans,
+        "legacy_reading": True,
+        "grouped": False,
+        "points": 8,
+    }
     tuned = pcgraph.train(pcgraph.Settings(**options, test=0.8, select="final", epochs=1), "tuned")
     assert set(held_out_of(tuned).names) <= set(fresh)
     assert "cannot be told" in cli("compare", stored / "files", "tuned", f"--data={scans}")

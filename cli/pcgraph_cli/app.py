@@ -87,7 +87,10 @@ def run(arguments: list[str]) -> int:
         warn(f"Error: {error}", "red")
         return 1
     except _UsageError as error:  # type: ignore[misc]
-        warn(f"Error: {error.format_message()}", "red")
+        message = error.format_message()
+        if message.startswith("No such option") and any("--model" in a for a in arguments):
+            message += " (a model of your own needs --plugin FILE)"
+        warn(f"Error: {message}", "red")
         return 2
 
 

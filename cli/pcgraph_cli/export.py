@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pcgraph.errors import InputError
 from pcgraph.runs.folder import Run
 from pcgraph_cli.options import RunName
 from pcgraph_cli.progress import shown
@@ -17,6 +18,8 @@ def export(
 ) -> None:
     """Write a model that loads without pcgraph."""
     Run(run)
+    if not out.parent.is_dir():  # at once, before torch is loaded
+        raise InputError(f"There is no folder {out.parent} to write {out.name} in.")
 
     from pcgraph.inference.export import export_run
 

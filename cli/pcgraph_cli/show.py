@@ -37,6 +37,8 @@ def show(
     up: options.Up = None,
 ) -> None:
     """Draw clouds as a model sees them, or a run's mistakes: pcgraph show RUN --mistakes"""
+    if source is None and labels is not None:
+        source = str(Path(labels).parent)
     if mistakes and run is None and source is not None:
         run = Path(source)
         source = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pcgraph.config.data_names import require_data
 from pcgraph.config.options import option_name
+from pcgraph.config.precedence import unused_options
 from pcgraph.config.recipes import recipe_named
 from pcgraph.config.registry import AUGMENTATIONS, LOSSES, MODELS, REGISTRIES, all_options
 from pcgraph.config.settings import Settings
@@ -40,7 +41,10 @@ def check_together(settings: Settings) -> None:
 
 
 def _check_model(settings: Settings) -> None:
-    # A loss's options are allowed beside another loss, so that a study can vary the loss.
+    for name in unused_options(settings):
+        raise InputError(
+            f"{option_name(name)} is an option of a loss or an augmentation that is not in use."
+        )
     allowed = {*MODELS[settings.model].options, *all_options(LOSSES, AUGMENTATIONS)}
     for name in settings.options.keys() - allowed:
         raise InputError(f"{settings.model} has no {option_name(name)}.")

@@ -8,6 +8,7 @@ NAMED_DATA = ("shapes", "modelnet10", "modelnet40")
 # Clouds that were passed from Python are named by this prefix and a hash of their content.
 FROM_PYTHON = "python:"
 
+GLTF = (".glb", ".gltf")
 MODELNET10 = "bathtub bed chair desk dresser monitor night_stand sofa table toilet".split()  # noqa: SIM905
 
 
@@ -31,4 +32,4 @@ def require_data(data: str) -> None:
 
 def usual_up_axis(suffix: str) -> str:
     """The axis that is up in most files with this lower-case suffix."""
-    return "y" if suffix in (".glb", ".obj") else "z"
+    return "y" if suffix in (*GLTF, ".obj", ".h5", ".hdf5") else "z"

@@ -3,7 +3,7 @@
 import importlib.util
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ def register_model(
     for function in filter(None, (model, input)):
         options |= _own_options(name, function, positional=1)
         options |= {k: SHARED_OPTIONS[k] for k in keywords(function, 1) if k in SHARED_OPTIONS}
+    _check_clashes(MODELS, name, options.keys() - SHARED_OPTIONS.keys())
     MODELS[name] = ModelEntry({"classify": model}, options, recipe, input or ModelEntry.input)
 
 
@@ -60,7 +61,9 @@ def register_loss(name: str, loss: Callable[..., Any]) -> None:
             loss, `[clouds]`, or their mean. Its other arguments become settings.
     """
     _check(LOSSES, name, loss)
-    LOSSES[name] = Entry(loss, _own_options(name, loss, positional=2))
+    options = _own_options(name, loss, positional=2)
+    _check_clashes(LOSSES, name, options)
+    LOSSES[name] = Entry(loss, options)
 
 
 def register_augmentation(name: str, augmentation: Callable[..., Any]) -> None:
@@ -72,7 +75,9 @@ def register_augmentation(name: str, augmentation: Callable[..., Any]) -> None:
             become settings. If it draws from torch's generator, runs repeat and resume exactly.
     """
     _check(AUGMENTATIONS, name, augmentation)
-    AUGMENTATIONS[name] = Entry(augmentation, _own_options(name, augmentation, positional=1))
+    options = _own_options(name, augmentation, positional=1)
+    _check_clashes(AUGMENTATIONS, name, options)
+    AUGMENTATIONS[name] = Entry(augmentation, options)
 
 
 def _check(registry: Registry[Any], name: str, code: Any) -> None:
@@ -83,6 +88,17 @@ def _check(registry: Registry[Any], name: str, code: Any) -> None:
         )
     if name in registry.built_in:
         raise InputError(f"{name!r} is built in, and saved runs rely on it. Choose another name.")
+
+
+def _check_clashes(registry: Registry[Any], name: str, options: Iterable[str]) -> None:
+    """Entries that one run can use together must not share an option: it has only one value."""
+    for other in REGISTRIES.values():
+        for owner, entry in other.items():
+            together = other is not registry or (registry is AUGMENTATIONS and owner != name)
+            for option in entry.options.keys() & set(options) if together else ():
+                raise InputError(
+                    f"{name}'s argument {option!r} is an option of {owner} too. Rename it."
+                )
 
 
 def _own_options(name: str, function: Callable[..., Any], positional: int) -> dict[str, Option]:

@@ -1,11 +1,13 @@
 """Which value a setting gets: the user's, else the `--init` run's, the recipe's or a default."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from inspect import Parameter
 from typing import Any
 
-from pcgraph.config.options import keywords, option_name
+from pcgraph.config.options import Option, keywords, option_name
 from pcgraph.config.recipes import RECIPES, recipe_named
-from pcgraph.config.registry import MODELS, all_options, imported
+from pcgraph.config.registry import AUGMENTATIONS, LOSSES, MODELS, all_options, imported
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 
@@ -24,6 +26,7 @@ _DEPENDENTS = {
     "widths": ("layers",),
     "layers": ("widths",),
     "folds": ("test", "fold"),
+    "test": ("folds", "fold"),
 }
 
 
@@ -31,18 +34,35 @@ def overridden(saved: Values, changes: Values) -> Values:
     """Apply `changes` to `saved` settings.
 
     Changing the optimiser also drops the saved `lr` and `weight_decay`, and likewise for the other
-    `_DEPENDENTS`. Naming a recipe drops every setting that a recipe or a model decides.
+    `_DEPENDENTS` and for the options of a loss. Naming a recipe drops every setting that a recipe
+    or a model decides.
     """
-    stale = {
-        dependent
-        for key in _DEPENDENTS.keys() & changes.keys()
-        if str(saved.get(key)) != str(changes[key])
-        for dependent in _DEPENDENTS[key]
-    }
+    stale = _dependents(saved, changes)
     if "recipe" in changes:
         stale |= {key for recipe in RECIPES.values() for key in recipe.settings}
         stale |= {*all_options(MODELS), *_DEPENDENTS["optimizer"], *_DEPENDENTS["select"]}
+    if changes.keys() & {"loss", "augment"}:
+        stale |= unused_options(Settings.of(saved | changes))
     return {key: value for key, value in saved.items() if key not in stale} | changes
+
+
+def _dependents(saved: Values, changes: Values) -> set[str]:
+    """The settings that depend on one that `changes` gives another value."""
+    changed = (
+        k for k in _DEPENDENTS.keys() & changes.keys() if str(saved.get(k)) != str(changes[k])
+    )
+    return {dependent for key in changed for dependent in _DEPENDENTS[key]}
+
+
+def unused_options(settings: Settings) -> set[str]:
+    """The options that `settings` have of losses and augmentations that they do not choose."""
+    used = {
+        option
+        for registry in (LOSSES, AUGMENTATIONS)
+        for name in settings.chosen(registry)
+        for option in registry[name].options
+    }
+    return settings.options.keys() & all_options(LOSSES, AUGMENTATIONS).keys() - used
 
 
 def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
@@ -57,7 +77,7 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     recipe = _recipe_settings(recipe_name or MODELS[given.get("model", "dgcnn")].recipe, given)
     chosen = Settings.of(recipe | given)
 
-    defaults: Values = _model_defaults(chosen) | {"normalize": "sphere", "features": ()}
+    defaults: Values = _option_defaults(chosen) | {"normalize": "sphere", "features": ()}
     defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
     defaults["val"] = 0.1 if chosen.select == "best-val" else 0.0
     if chosen.init is not None:
@@ -81,30 +101,38 @@ def _recipe_settings(name: str, given: Values) -> Values:
     if "strides" in recipe:
         depth = len(given["widths"]) if "widths" in given else given.get("layers")
         recipe["strides"] = recipe["strides"][:depth]
-    kept = overridden(recipe | {"layers": len(recipe.get("widths", ()))}, given)
-    return {key: value for key, value in recipe.items() if key in kept}
+    stale = _dependents(recipe | {"layers": len(recipe.get("widths", ()))}, given)
+    return {key: value for key, value in recipe.items() if key not in stale}
 
 
-def _model_defaults(settings: Settings) -> Values:
-    """The defaults of the model's options, read from its signature."""
-    entry, defaults = MODELS[settings.model], {}
-    builder = imported(entry.builders[settings.task])
-    parameters = keywords(imported(entry.input), 1) | keywords(builder, 1)
-    for name in entry.options.keys() - settings.options.keys():
+def _option_defaults(settings: Settings) -> Values:
+    """The defaults of the chosen model's, loss's and augmentations' options, from their code."""
+    model = MODELS[settings.model]
+    builder = imported(model.builders[settings.task])
+    parameters = keywords(imported(model.input), 1) | keywords(builder, 1)
+    defaults = _defaults_of(settings.model, model.options, parameters, settings)
+    if hasattr(builder, "default_layers") and "layers" in model.options:
+        defaults["layers"] = (
+            defaults.get("layers") or len(settings.widths or ()) or builder.default_layers
+        )
+    for registry, positional in ((LOSSES, 2), (AUGMENTATIONS, 1)):
+        for name in settings.chosen(registry):
+            parameters = keywords(imported(registry[name].code), positional)
+            defaults |= _defaults_of(name, registry[name].options, parameters, settings)
+    return defaults
+
+
+def _defaults_of(
+    owner: str, options: Mapping[str, Option], parameters: Mapping[str, Parameter], given: Settings
+) -> Values:
+    """Only those that a setting would hand back unchanged: a list or a module is left alone."""
+    defaults = {}
+    for name, option in options.items():
         default = parameters[name].default
-        if default is parameters[name].empty:
-            raise InputError(f"{settings.model} needs {option_name(name)}.")
-        if settings.model in MODELS.built_in or _fits(settings.model, name, default):
-            defaults[name] = default
-    if hasattr(builder, "default_layers") and "layers" in entry.options:
-        defaults["layers"] = len(settings.widths or ()) or builder.default_layers
-    return dict(sorted(defaults.items()))
-
-
-def _fits(model: str, option: str, default: Any) -> bool:
-    """Whether a setting would hand a user's default back unchanged. A list or a module is not."""
-    try:
-        parsed = MODELS[model].options[option].parse(option, default)
-    except InputError:
-        return False
-    return type(parsed) is type(default) and parsed == default
+        if default is Parameter.empty and name not in given.options:
+            raise InputError(f"{owner} needs {option_name(name)}.")
+        with suppress(InputError):
+            parsed = option.parse(name, default)
+            if owner in MODELS.built_in or (type(parsed), parsed) == (type(default), default):
+                defaults[name] = parsed
+    return defaults

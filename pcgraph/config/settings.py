@@ -23,9 +23,6 @@ from pcgraph.config.registry import (
 )
 from pcgraph.errors import InputError
 
-# The value of `columns` that takes the likeliest reading of an ambiguous file.
-GUESS = "guess"
-
 
 def columns_text(columns: Any) -> Any:
     """A list or a mapping of column names, written as on the command line."""
@@ -74,6 +71,7 @@ class Settings(BaseModel):
     up: Literal["x", "y", "z"] | None = _data("The files' up axis (the layout's or the format's).")
     normalize: Literal["sphere", "center"] | None = _data("Fit the unit sphere, or keep real size.")
     skip_bad: bool = _data("Leave out files that cannot be read.", False)
+    legacy_reading: bool = _data("Read the data as pcgraph 0.2 did, to repeat a run of it.", False)
 
     test: float | None = _split(
         "The share to hold out, if the data has no test split (0.2).", gt=0, lt=1

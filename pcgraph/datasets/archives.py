@@ -9,19 +9,20 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO
+from typing import IO, Any
 
 from filelock import FileLock
 
 from pcgraph.datasets.cache import cache_folder, cannot_write, digest, file_stamp
 from pcgraph.errors import InputError
+from pcgraph.io.limits import unpacked_limit
 from pcgraph.progress import Progress
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 200 << 30
 MAX_MEMBERS = 2_000_000
-# Real meshes and scans shrink by a factor of ten or so.
-MAX_RATIO = 500
+# tar pads its end to a whole record, which is far smaller than this.
+_MAX_PADDING = 1 << 24
 
 _DAMAGE = zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError
 _CANNOT_WRITE = errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR
@@ -68,7 +69,7 @@ def _replace_content(raw: IO[bytes], archive: Path, folder: Path, progress: Prog
 def _extract(raw: IO[bytes], archive: Path, folder: Path, progress: Progress) -> None:
     size, task = archive.stat().st_size, f"Unpacking {archive.name}"
     limit, free = (
-        min(MAX_UNPACKED_BYTES, max(MAX_RATIO * size, 1 << 26)),
+        min(MAX_UNPACKED_BYTES, unpacked_limit(size)),
         shutil.disk_usage(folder).free,
     )
     members: Iterable[Member]
@@ -93,6 +94,12 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
             raise InputError(f"Its member {member.name!r} is a link, which could leave its folder.")
         if member.isfile():
             yield member.name, member.size, partial(archive.extractfile, member)
+    # tarfile takes a damaged header for the end, and stops short of a compressed file's checksum.
+    stream: Any = archive.fileobj
+    stream.seek(archive.offset)
+    ending = stream.read(_MAX_PADDING)
+    if len(ending) < tarfile.BLOCKSIZE or any(ending[: tarfile.BLOCKSIZE]):
+        raise EOFError("it has no end marker after its last whole member")
 
 
 def _checked(members: Iterable[Member], limit: int, free: int) -> Iterator[Member]:

@@ -38,6 +38,7 @@ class Catalog:
         axes: The up axis that each file suffix was read with. `""` stands for arrays.
         splits: `TRAIN`, `VAL` or `TEST`, if the data has a split of its own.
         groups: Equal numbers for clouds that our own splits must keep together.
+        grouped_by: What made the groups, in a few words.
     """
 
     store: Store
@@ -47,12 +48,28 @@ class Catalog:
     axes: dict[str, str]
     splits: np.ndarray | None = None
     groups: np.ndarray | None = None
+    grouped_by: str = "the data's own groups"
 
     def with_classes(self, classes: Sequence[str]) -> Catalog:
         """With classes matched by name. Clouds of other classes are left out."""
         places = {name: place for place, name in enumerate(classes)}
         renumbered = np.array([*(places.get(name, -1) for name in self.classes), -1])
         return replace(self, labels=renumbered[self.labels], classes=list(classes))
+
+
+class Provenance:
+    """Where a `CloudDataset`'s `Data` came from, for when it is passed back to `train`."""
+
+    def __init__(self, catalog: Catalog, number: int) -> None:
+        self.name, self.axes = catalog.names[number], catalog.axes
+        self.origin = int(catalog.store.index["origin"][number])
+        self.classes = catalog.classes
+        self.group = None if catalog.groups is None else int(catalog.groups[number])
+
+    @staticmethod
+    def of(data: Any) -> Provenance | None:
+        """None for any other `Data`."""
+        return getattr(data, "_provenance", None)
 
 
 class CloudDataset(Dataset):
@@ -121,7 +138,9 @@ class CloudDataset(Dataset):
 
     def get(self, index: int) -> Data:
         batch = self.view([index])
-        return Data(pos=batch.pos, x=batch.features, y=batch["y"])
+        data = Data(pos=batch.pos, x=batch.features, y=batch["y"])
+        data._provenance = Provenance(self.catalog, int(self.numbers[index]))  # not a PyG key
+        return data
 
     def index_select(self, idx: Any) -> CloudDataset:
         return self.subset(np.array(super().index_select(idx).indices(), np.int64))
@@ -138,9 +157,17 @@ class CloudDataset(Dataset):
         numbers = self.numbers[catalog.labels[self.numbers] >= 0]
         return CloudDataset(catalog, self.preparation, numbers, self.transform)
 
-    def without(self, hashes: np.ndarray) -> CloudDataset:
-        """Without the clouds whose hash or origin is among `hashes`."""
-        return self.subset(~(np.isin(self.hashes, hashes) | np.isin(self.origins, hashes)))
+    def without(self, hashes: np.ndarray, grouped: bool = False) -> CloudDataset:
+        """Without the clouds whose hash or origin is among `hashes`.
+
+        With `grouped`, also without their copies and their groups, unless the data has a split.
+        """
+        catalog, index = self.catalog, self.catalog.store.index
+        seen = np.isin(index["hash"], hashes) | np.isin(index["origin"], hashes)
+        if grouped and catalog.splits is None and seen.any():
+            for link in (catalog.store.copies, catalog.groups):
+                seen = seen if link is None else np.isin(link, link[seen])
+        return self.subset(~seen[self.numbers])
 
     def read(self, chosen: Any, limit: int | None = None) -> CloudBatch:
         """The first `limit` stored points of the clouds at the places `chosen`, with their `y`."""

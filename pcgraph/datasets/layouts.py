@@ -14,7 +14,7 @@ from pcgraph.datasets.sources.labels_table import LabelsTableSource
 from pcgraph.datasets.sources.pyg import SavedSource
 from pcgraph.datasets.sources.shapes import ShapesSource
 from pcgraph.errors import InputError
-from pcgraph.io.formats import is_hidden
+from pcgraph.io.listing import is_hidden
 from pcgraph.progress import SILENT, Progress
 
 

@@ -101,7 +101,7 @@ class StoreWriter:
 
     def __init__(self, folder: Path, file: BinaryIO, index: np.ndarray) -> None:
         self.folder, self.file, self.index = folder, file, index
-        self._unsaved: list[tuple[int, ...]] = []
+        self._unsaved: list[tuple[object, ...]] = []
         self._saved_at = time.monotonic()
 
     @staticmethod
@@ -178,7 +178,7 @@ def _is_current(folder: Path) -> bool:
 def _sound_entries(folder: Path) -> np.ndarray:
     """The saved index. After a kill, or other damage, only the clouds that match their hashes."""
     index = _saved(folder, "index")
-    if index is None or not (folder / CLOUDS).is_file():
+    if index is None or index.dtype != INDEX or not (folder / CLOUDS).is_file():
         return np.empty(0, INDEX)
     if _is_current(folder):
         return index

@@ -9,6 +9,7 @@ import torch
 
 from pcgraph.datasets.cache import digest
 from pcgraph.datasets.dataset import TEST, VAL, CloudDataset
+from pcgraph.datasets.signatures import components, pairs_of_equal
 from pcgraph.datasets.store import short_hash
 
 TEST_SHARE = 0.2  # of data that has no split of its own
@@ -49,20 +50,14 @@ def own_split(dataset: CloudDataset, split: int) -> np.ndarray:
 def groups_of(dataset: CloudDataset, grouped: bool = True) -> np.ndarray:
     """`[clouds]`, the place of the first cloud that each must stay with.
 
-    The data's own groups stay together, and so do identical clouds, even across groups.
+    The data's groups stay together, and so do copies of a shape, even across groups.
     """
-    groups = np.arange(len(dataset))
-    given = dataset.catalog.groups
-    links = [dataset.hashes, *([] if given is None else [given[dataset.numbers]])] * grouped
-    links = [np.unique(link, return_inverse=True)[1] for link in links]
-    while True:  # until the lowest place has spread along every chain of links
-        before = groups
-        for link in links:
-            lowest = np.full(len(dataset), len(dataset))
-            np.minimum.at(lowest, link, groups)
-            groups = lowest[link]
-        if np.array_equal(before, groups):
-            return groups
+    catalog = dataset.catalog
+    if not grouped:
+        return np.arange(len(dataset))
+    links = [catalog.store.copies, *([] if catalog.groups is None else [catalog.groups])]
+    pairs = np.hstack([pairs_of_equal(link[dataset.numbers]) for link in links])
+    return components(len(dataset), pairs)
 
 
 def by_name(names: Iterable[str]) -> np.ndarray:
@@ -142,7 +137,11 @@ def assign_folds(y: np.ndarray, groups: np.ndarray, order: np.ndarray, count: in
 
 def identical_shapes(first: CloudDataset, second: CloudDataset) -> list[tuple[str, str]]:
     """The name of each cloud of `second` that is also in `first`, and that of its twin there."""
-    twins, copies = second.subset(np.isin(second.hashes, first.hashes)), first.hashes
-    originals = first.subset(np.isin(copies, twins.hashes))
-    names = dict(zip(originals.hashes, originals.names, strict=True))
-    return [(name, names[key]) for name, key in zip(twins.names, twins.hashes, strict=True)]
+    if first.catalog.store is second.catalog.store:
+        shapes = [part.catalog.store.copies[part.numbers] for part in (first, second)]
+    else:
+        shapes = [first.hashes, second.hashes]
+    in_second, in_first = np.isin(shapes[0], shapes[1]), np.isin(shapes[1], shapes[0])
+    names = dict(zip(shapes[0][in_second], first.subset(in_second).names, strict=True))
+    twins = zip(second.subset(in_first).names, shapes[1][in_first], strict=True)
+    return [(name, names[shape]) for name, shape in twins]

@@ -6,15 +6,27 @@ import hashlib
 import mmap
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from torch_geometric.data import Data
+
+from pcgraph.datasets.signatures import (
+    SIGNATURE_WIDTH,
+    components,
+    matching_pairs,
+    pairs_of_equal,
+    signature,
+)
+from pcgraph.transforms import Preparation
 
 # One cloud's entry. `start` counts float32 values from the file's beginning. `hash` is of the
 # prepared values. `origin` is of the source, so no setting changes it.
 INDEX = np.dtype(
     [(name, "<i8") for name in ("start", "size", "width")]
     + [(name, "<u8") for name in ("key", "hash", "origin")]
+    + [("signature", "<f4", SIGNATURE_WIDTH)]
 )
 
 # Pages of a larger file are unmapped once read, so that they do not count as the process's memory.
@@ -34,10 +46,21 @@ class StoredCloud(NamedTuple):
 
     values: np.ndarray
     origin: int
+    signature: np.ndarray = np.zeros(SIGNATURE_WIDTH, np.float32)
 
-    def entry(self, start: int, key: int = 0) -> tuple[int, ...]:
+    @staticmethod
+    def of(
+        data: Data, preparation: Preparation, up: str, origin: int, own: bool = True
+    ) -> StoredCloud:
+        """Prepare `data`, whose axis `up` is up. Only users' `own` data is searched for copies."""
+        values = preparation(data, up).values
+        if not own:
+            return StoredCloud(values, origin)
+        return StoredCloud(values, origin, signature(data, preparation))
+
+    def entry(self, start: int, key: int = 0) -> tuple[Any, ...]:
         """Its row of the index, if its values are written at `start`."""
-        return start, *self.values.shape, key, short_hash(self.values), self.origin
+        return start, *self.values.shape, key, short_hash(self.values), self.origin, self.signature
 
 
 # Stands in for a source that has no cloud, such as a text file of notes, or that cannot be read.
@@ -70,13 +93,20 @@ class Store:
             store._map = mapping
         return store
 
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """`[clouds]`, the number of the first cloud that has the same shape."""
+        pairs = pairs_of_equal(self.index["hash"]), matching_pairs(self.index["signature"])
+        return components(len(self.index), np.hstack(pairs))
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_map": None}  # another process gets a copy of the values
 
     def read(self, numbers: Iterable[int], limit: int | None = None) -> list[np.ndarray]:
         """Copies of the first `limit` points of each cloud, `[points, 3 + features]`."""
         clouds = []
-        for start, size, width, *_ in self.index[np.fromiter(numbers, np.int64)].tolist():
+        entries = self.index[np.fromiter(numbers, np.int64)]
+        for start, size, width in entries[["start", "size", "width"]].tolist():
             size = min(size, limit or size)
             clouds.append(self.values[start : start + size * width].reshape(size, width).copy())
         if self._map is not None:

@@ -64,6 +64,13 @@ def compare(
     outcomes = [
         rows[np.intersect1d(origins, shared, return_indices=True)[1]] for origins, rows in scored
     ]
+    truths = [task.truths(rows) for task, rows in zip(tasks, outcomes, strict=True)]
+    for run, truth in zip(runs, truths, strict=True):
+        if differing := sum(a != b for a, b in zip(truths[0], truth, strict=True)):
+            raise InputError(
+                f"{runs[0].path} and {run.path} have other labels for {differing:,} of the clouds "
+                "that they share. Score them against the same with --data."
+            )
     summaries = [
         task.summary(rows) | {"chosen_on_test": task.settings.select == "best-test"}
         for task, rows in zip(tasks, outcomes, strict=True)

@@ -97,6 +97,8 @@ def load_held_out(
             raise InputError(
                 "The data has changed since training. To score what is new to the run, "
                 f"pass --data {settings.data}"
+                + f" --labels {settings.labels}"
+                * bool(settings.labels)
             )
         return predictor, splits.test
 
@@ -134,9 +136,11 @@ def _other_test_set(predictor: Predictor, other: OtherData, progress: Progress) 
     known = test.with_classes(predictor.classes)
     if left_out := len(test) - len(known):
         progress.note(f"Left out {left_out:,} clouds of classes that the run does not know.")
-    fresh = known.without(seen_by(predictor.run, data))
+    fresh = known.without(seen_by(predictor.run, data), predictor.settings.grouped)
     if left_out := len(known) - len(fresh):
-        progress.note(f"Left out of the test: {left_out:,} clouds that the model was trained on.")
+        progress.note(
+            f"Left out of the test: {left_out:,} clouds that were trained on, or their groups."
+        )
     if len(fresh) == 0:
         raise InputError(
             f"{other.data or other.labels} has no new test cloud of the run's classes: "

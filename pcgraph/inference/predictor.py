@@ -2,18 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from pcgraph import io
-from pcgraph.config.settings import GUESS
 from pcgraph.datasets.archives import is_archive, unpack
-from pcgraph.datasets.dataset import POINTS_PER_BATCH
+from pcgraph.datasets.dataset import POINTS_PER_BATCH, Provenance
+from pcgraph.datasets.sources.hdf5 import count_clouds, read_cloud
 from pcgraph.datasets.workers import on_all_cores
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import from_data, to_data
@@ -29,6 +30,8 @@ from pcgraph.training.devices import choose_device
 from pcgraph.transforms.preparation import Preparation, Prepared
 
 Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
+# A file and, in an HDF5 file of many clouds, the number of one.
+_Place = tuple[Path, int | None]
 
 _FILES_AT_ONCE = 256
 
@@ -75,10 +78,11 @@ class Predictor:
 
     def columns(self, given: ColumnNames = None) -> Columns:
         """The `given` columns or, without them, those that the run remembers."""
-        # A guess is repeated for new files only where the model has learnt from guessed features.
-        if given is not None or (self.settings.columns == GUESS and not self.settings.features):
+        if given is not None:
             return Columns.parse(given)
-        return replace(Columns.parse(self.settings.columns), remembered=True)
+        # New files get 0.2's guesses only if the model has learnt from features that were guessed.
+        legacy = self.settings.legacy_reading and bool(self.settings.features)
+        return replace(Columns.parse(self.settings.columns), remembered=True, legacy=legacy)
 
     def prepare(
         self, source: Input, up: str | None = None, columns: ColumnNames = None
@@ -86,17 +90,22 @@ class Predictor:
         """One cloud as the model sees it. The arguments are `predict`'s."""
         features = self.preparation.attributes
         reading = replace(self.columns(columns), features=features)
+        if isinstance(source, Batch) or (
+            isinstance(source, list) and source and isinstance(source[0], Data)
+        ):
+            raise InputError("Expected one cloud, got several. Call predict for each.")
         if isinstance(source, str | Path):
-            data = io.read(source, reading, features)
+            data = io.read(source, reading)
         elif isinstance(source, Data):
-            data = to_data(from_data(source, features), features)
+            data = to_data(from_data(source, features), reading)
             data.path = getattr(source, "path", None)
         else:
             array = source.numpy(force=True) if isinstance(source, Tensor) else np.asarray(source)
-            data = to_data(from_array(array, reading), features)
+            data = to_data(from_array(array, reading), reading)
 
         path = getattr(data, "path", None)
-        prepared = self.preparation(data, up or self.run.up_axis(suffix_of(path) if path else ""))
+        up = up or ("y" if Provenance.of(source) else self.run.up_axis(suffix_of(path or "")))
+        prepared = self.preparation(data, up)
         if (width := prepared.values.shape[1] - 3) != self.run.record.features:
             raise InputError(
                 f"{path or 'The cloud'} has {width} feature columns, but the run was trained on "
@@ -142,20 +151,31 @@ class Predictor:
 
         Returns:
             Each file's prediction, and an error for each that cannot be read. An archive's files
-            are named as if it were a folder.
+            are named as if it were a folder, and an HDF5 file's clouds as `name.h5[0]` and so on.
         """
         Columns.parse(columns)  # a mistake in them is no fault of each file
         paths, errors = _list_files(inputs, progress)
-        suffixes = dict.fromkeys(suffix_of(path.name) for path in paths)
+        suffixes = dict.fromkeys(suffix_of(path.name) for path, _ in paths.values())
         if axes := [f"{suffix} {up or self.run.up_axis(suffix)} up" for suffix in suffixes]:
             progress.note(f"Reading {', '.join(axes)}")
 
         found: dict[Path, Any] = {}
         waiting: dict[Path, np.ndarray] = {}
-        outcomes = on_all_cores(lambda p: self.prepare(p, up, columns).values, [*paths.values()])
+
+        def prepare(job: _Place) -> np.ndarray:
+            path, number = job
+            if number is None:
+                return self.prepare(path, up, columns).values
+            try:
+                axis = up or self.run.up_axis(suffix_of(path.name))
+                return self.prepare(read_cloud(path, number), axis, columns).values
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+
+        outcomes = on_all_cores(prepare, [*paths.values()])
         for done, (name, outcome) in enumerate(zip(paths, outcomes, strict=True), 1):
             if isinstance(outcome, InputError):
-                errors.append(InputError(str(outcome).replace(str(paths[name]), str(name))))
+                errors.append(InputError(str(outcome).replace(str(paths[name][0]), str(name))))
             else:
                 waiting[name] = outcome
             if len(waiting) == _FILES_AT_ONCE or done == len(paths):
@@ -167,7 +187,7 @@ class Predictor:
 
 def _list_files(
     inputs: Sequence[str | Path], progress: Progress
-) -> tuple[dict[Path, Path], list[InputError]]:
+) -> tuple[dict[Path, _Place], list[InputError]]:
     """Where each file is, by the name that it is reported under, and the inputs that have none."""
     paths, errors = {}, []
     for given in map(Path, inputs):
@@ -178,11 +198,21 @@ def _list_files(
             continue
         if not place.is_dir():
             paths[given] = place
-        elif names := io.find_files(place):
-            paths |= {given / name: place / name for name in names}
+        elif (found := io.list_folder(place)).names:
+            paths |= {given / name: place / name for name in found.names}
+            for note in found.notes:
+                progress.note(note)
         else:
             errors.append(InputError(f"{given}: It holds no cloud or mesh."))
-    return paths, errors
+
+    places: dict[Path, _Place] = {}
+    for name, path in paths.items():
+        count = 0
+        with suppress(InputError):  # reading it will name the cause
+            count = count_clouds(path)
+        numbered = {Path(f"{name}[{number}]"): (path, number) for number in range(count)}
+        places |= numbered if count > 1 else {name: (path, None)}
+    return places, errors
 
 
 def load(run: str | Path, device: str = "auto", backend: str | None = None) -> Predictor:

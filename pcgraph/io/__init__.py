@@ -1,5 +1,6 @@
 """One file to one `Data`."""
 
-from pcgraph.io.formats import SUFFIXES, find_files, read
+from pcgraph.io.formats import SUFFIXES, read
+from pcgraph.io.listing import list_folder
 
-__all__ = ["SUFFIXES", "find_files", "read"]
+__all__ = ["SUFFIXES", "list_folder", "read"]

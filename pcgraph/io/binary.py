@@ -1,5 +1,7 @@
 """BIN: float32 rows with no header. KITTI's have four columns, but other sets' have more."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pcgraph.errors import InputError
@@ -18,10 +20,10 @@ _SAMPLE, _MIN_SAMPLE = 20_000, 256
 def read_bin(content: bytes, columns: Columns, usual: tuple[str, ...] = KITTI) -> Cloud:
     """`usual` names the columns unless `columns` does. A width that the values belie is refused."""
     values = np.frombuffer(content, "<f4", len(content) // 4)
-    order = KITTI if columns.guess else usual
+    order = KITTI if columns.legacy else usual
     if columns.order and not columns.remembered:
         order = columns.order
-    elif not columns.guess and (width := _likelier_width(values, len(columns.order or order))):
+    elif not columns.legacy and (width := _likelier_width(values, len(columns.order or order))):
         if width != len(order):
             raise InputError(f"It seems to have {width} values a point. {name_in_order(width)}")
     elif columns.order:
@@ -31,7 +33,7 @@ def read_bin(content: bytes, columns: Columns, usual: tuple[str, ...] = KITTI) -
             f"It is cut off, or does not have {len(order)} float32 values a point. "
             f"{name_in_order(5)}"
         )
-    return from_array(values.reshape(-1, len(order)), Columns(order, features=columns.features))
+    return from_array(values.reshape(-1, len(order)), replace(columns, order=order, mapping=()))
 
 
 def _likelier_width(values: Array, expected: int) -> int | None:

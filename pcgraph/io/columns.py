@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from pcgraph.config.settings import GUESS, columns_text
+from pcgraph.config.settings import columns_text
 from pcgraph.errors import InputError, did_you_mean, listing
 
 ColumnNames: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
@@ -32,7 +32,7 @@ STANDARD = ("normal", "color", "intensity")
 
 def plain_name(name: str) -> str:
     """`"X (m)"` and `"//X"` are both `"x"`."""
-    return re.sub(r"\(.*?\)|\[.*?\]|[_ /]+[mc]?m\s*$|[\W_]", "", name.lower())
+    return re.sub(r"\(.*?\)|\[.*?\]|[_ /]+[mc]?m\s*$|[\W_]", "", name[:200].lower())
 
 
 def position_of(name: str, headings: Sequence[str]) -> int | None:
@@ -46,15 +46,15 @@ def position_of(name: str, headings: Sequence[str]) -> int | None:
     return None
 
 
-def standard_columns(headings: Sequence[str]) -> dict[str, list[int]]:
-    """The columns of `pos`, `normal`, `color` and `intensity`, for those that are named."""
+def standard_columns(headings: Sequence[str], wanted: Sequence[str] = ()) -> dict[str, list[int]]:
+    """The columns of `pos` and of the `wanted` standard attributes, for those that are named."""
     plain, found = [plain_name(heading) for heading in headings], {}
     for attribute, spellings in _SPELLINGS.items():
-        for wanted in map(str.split, spellings):
-            if attribute not in found and all(name in plain for name in wanted):
-                if twice := [name for name in wanted if plain.count(name) > 1]:
+        for names in map(str.split, spellings if attribute in ("pos", *wanted) else ()):
+            if attribute not in found and all(name in plain for name in names):
+                if twice := [name for name in names if plain.count(name) > 1]:
                     raise InputError(f"It has more than one column named {twice[0]!r}.")
-                found[attribute] = [plain.index(name) for name in wanted]
+                found[attribute] = [plain.index(name) for name in names]
     return found
 
 
@@ -82,17 +82,18 @@ class Columns:
     Attributes:
         order: A name for each column of a table, an array or a `.bin`.
         mapping: Pairs of a name and the heading of its column.
-        features: The columns to keep beside the standard attributes.
+        features: The attributes that it must have, and the only ones to keep. By default, the
+            standard ones that it has, and the other names in `order` or `mapping`.
         remembered: Whether these came from a run. A file that they do not fit is then read as if
             there were none, where otherwise it is an error.
-        guess: Whether to take the likeliest reading of an ambiguous file, and not refuse it.
+        legacy: Whether to read as for runs of format 1: see the setting `legacy_reading`.
     """
 
     order: tuple[str, ...] = ()
     mapping: tuple[tuple[str, str], ...] = ()
-    features: tuple[str, ...] = ()
+    features: tuple[str, ...] | None = None
     remembered: bool = False
-    guess: bool = False
+    legacy: bool = False
 
     @staticmethod
     def parse(names: ColumnNames) -> Columns:
@@ -100,8 +101,6 @@ class Columns:
         text = columns_text(names)
         if text in (None, "", "none"):
             return Columns()
-        if text == GUESS:
-            return Columns(guess=True)
         parts = [part.strip() for part in text.split("," if "," in text else "+")]
         pairs = [tuple(map(str.strip, part.split("=", 1))) for part in parts]
         named = [pair[0] for pair in pairs if pair[0] != SKIPPED]
@@ -118,11 +117,13 @@ class Columns:
         return Columns(order=tuple(parts))
 
     @property
-    def other_names(self) -> list[str]:
-        """The names that are not a coordinate's or a standard attribute's."""
+    def wanted(self) -> tuple[str, ...]:
+        """The attributes to keep, if the file has them."""
+        if self.features is not None:
+            return self.features
         names = [*self.order, *(name for name, _ in self.mapping)]
         standard = {n for spellings in _SPELLINGS.values() for s in spellings for n in s.split()}
-        return [name for name in names if plain_name(name) not in {*standard, ""}]
+        return (*STANDARD, *(name for name in names if plain_name(name) not in {*standard, ""}))
 
     def order_fits(self, count: int) -> bool:
         """Whether `order` names the `count` columns of a file that has no header."""
@@ -142,8 +143,8 @@ class Columns:
         return self if self.maps_any(headings) else replace(self, mapping=())
 
     def locate(self, headings: Sequence[str]) -> dict[str, list[int]]:
-        """The columns of `pos`, of each standard attribute and of each feature that is there."""
-        if taken := {"pos", "face", "path"} & set(self.features):
+        """The columns of `pos`, and of each wanted attribute that is there."""
+        if taken := {"pos", "face", "path"} & set(self.wanted):
             raise InputError(f"A feature cannot be called {min(taken)}. Rename it with --columns.")
         mapped = self._mapped(headings)
         replaced = set(map(plain_name, mapped))
@@ -151,16 +152,21 @@ class Columns:
         pairs += [(h, n) for n, h in enumerate(headings) if plain_name(h) not in replaced]
         names, places = [name for name, _ in pairs], [place for _, place in pairs]
 
-        found = {key: [places[n] for n in ns] for key, ns in standard_columns(names).items()}
+        found = {
+            key: [places[n] for n in ns] for key, ns in standard_columns(names, self.wanted).items()
+        }
         if "pos" not in found:
             raise no_coordinates(headings)
         if len(set(found["pos"])) < 3:
             raise InputError("--columns takes two of x, y and z from the same column.")
-        for feature in set(self.features) - {*STANDARD, ALL_OTHERS}:
+        for feature in set(self.wanted) - {*STANDARD, ALL_OTHERS}:
             if (place := position_of(feature, names)) is not None:
                 found[feature] = [places[place]]
         others = [n for n, name in enumerate(headings) if n not in found["pos"] and name != SKIPPED]
-        if ALL_OTHERS in self.features and others:
+        if ALL_OTHERS in self.wanted and others:
+            if not (self.remembered or self.order):  # another file may have them in another order
+                names = [headings[place] for place in others]
+                raise InputError(f"Its columns have names: give --features of {listing(names)}.")
             found[ALL_OTHERS] = others
         return found
 

@@ -1,9 +1,16 @@
-"""The most that is read, well above real scans."""
+"""Limits on what is read, well above real scans."""
 
 from pcgraph.errors import InputError
 
 MAX_BYTES = 8 << 30
 MAX_POINTS = 200_000_000
+# Real meshes and scans shrink by a factor of ten or so.
+MAX_RATIO = 500
+
+
+def unpacked_limit(size: int) -> int:
+    """How many bytes a compressed file of `size` bytes may unpack to."""
+    return max(MAX_RATIO * size, 1 << 26)
 
 
 def check_points(count: int) -> None:

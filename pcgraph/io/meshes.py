@@ -1,8 +1,7 @@
-"""STL and GLB, through trimesh. It gets bytes, so it never follows a file's links."""
+"""STL, and glTF's scenes, through trimesh. It gets bytes, so it never follows a file's links."""
 
 import io
-import json
-import struct
+import re
 
 import numpy as np
 
@@ -11,23 +10,28 @@ from pcgraph.io.cloud import Cloud
 from pcgraph.io.columns import Columns
 from pcgraph.io.limits import check_claim, check_points
 
+_ENDED = re.compile(rb"endsolid[^\r\n]*[\s\0\x1a]*\Z", re.IGNORECASE)
 
-def _load(content: bytes, kind: str) -> Cloud:
+
+def load_scene(content: bytes, kind: str, buffers: dict[str, bytes] | None = None) -> Cloud:
+    """All of a scene's meshes or all of its clouds, whichever have more vertices."""
     import trimesh
 
     scene = trimesh.load_scene(
-        io.BytesIO(content), file_type=kind, process=False, skip_materials=True
+        io.BytesIO(content), file_type=kind, resolver=buffers, process=False, skip_materials=True
     )
     placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
     parts = [(matrix, scene.geometry[name]) for matrix, name in placed]
     meshes = [part for part in parts if isinstance(part[1], trimesh.Trimesh)]
-    parts = meshes or [part for part in parts if isinstance(part[1], trimesh.PointCloud)]
+    clouds = [part for part in parts if isinstance(part[1], trimesh.PointCloud)]
+    # A scan may come with small meshes for its cameras, and a model with a few loose points.
+    parts = max(meshes, clouds, key=lambda some: sum(len(part.vertices) for _, part in some))
     if not parts:
         raise InputError("It has no faces or points.")
     check_points(sum(len(part.vertices) for _, part in parts))
 
     cloud = Cloud(np.concatenate([part.vertices @ m[:3, :3].T + m[:3, 3] for m, part in parts]))
-    if meshes:
+    if parts is meshes:
         starts = np.cumsum([0, *(len(part.vertices) for _, part in parts)])
         # A mirroring placement would turn the faces inside out.
         faces = [part.faces[:, :: -1 if np.linalg.det(m) < 0 else 1] for m, part in parts]
@@ -49,21 +53,6 @@ def read_stl(content: bytes, _: Columns) -> Cloud:
         claimed = int.from_bytes(content[80:84], "little")
         check_claim(claimed, (len(content) - 84) // 50, "triangles")
         content = content[: 84 + 50 * claimed]  # some writers pad the end
-    elif b"endsolid" not in content[-1024:].lower():
-        raise InputError("It is cut off: there is no 'endsolid'.")
-    return _load(content, "stl")
-
-
-def read_glb(content: bytes, _: Columns) -> Cloud:
-    magic, _, length, json_length = struct.unpack("<4sIII", content[:16])
-    if magic != b"glTF":
-        raise InputError("It does not begin as a GLB file does.")
-    check_claim(length, len(content), "bytes")
-    header = json.loads(content[20 : 20 + json_length])
-    for extension in header.get("extensionsRequired", ()):
-        if "compression" in extension:
-            raise InputError(f"It needs {extension}. Export it without compression.")
-    check_claim(
-        sum(entry["count"] for entry in header.get("accessors", ())), 64 * len(content), "values"
-    )
-    return _load(content, "glb")
+    elif not _ENDED.search(content[-1024:]):
+        raise InputError("It is cut off: it does not end with 'endsolid'.")
+    return load_scene(content, "stl")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from pcgraph.errors import InputError
-from pcgraph.io.cloud import Array, Cloud, triangles
+from pcgraph.io.cloud import Array, Cloud
 from pcgraph.io.columns import Columns
 
 
@@ -31,7 +31,7 @@ def read_obj(content: bytes, _: Columns) -> Cloud:
                 if len(corner) > 2 and corner[2]:
                     normal_of[vertex] = _index(corner[2], len(normals))
 
-    cloud = Cloud(_columns(vertices, 0), triangles(polygons) if polygons else None)
+    cloud = Cloud(_columns(vertices, 0), polygons or None)
     if vertices and all(len(fields) >= 6 for fields in vertices):
         cloud.attributes["color"] = _columns(vertices, 3)
     if not normal_of and len(normals) == len(vertices):

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from pcgraph.errors import InputError
-from pcgraph.io.cloud import Array, Cloud, from_columns, triangles
+from pcgraph.io.cloud import Array, Cloud, from_columns
 from pcgraph.io.columns import Columns
 from pcgraph.io.limits import check_claim
+from pcgraph.io.polygons import from_strips
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+# A Gaussian splat's colour is the constant term of its spherical harmonics.
+_SPLAT_COLOR, _FIRST_HARMONIC = ("f_dc_0", "f_dc_1", "f_dc_2"), 0.28209479
 
 
 @dataclass
@@ -37,7 +40,7 @@ def read_ply(content: bytes, columns: Columns) -> Cloud:
     is_text, elements = _parse_header(content[: end.start()].decode("latin-1"))
     body = content[end.end() :]
     if is_text:  # read as a binary file of float64 values
-        body = np.fromstring(body, sep=" ").tobytes()
+        body = np.fromstring(_plain_numbers(body), sep=" ").tobytes()
 
     found, offset = {}, 0
     for element in elements:
@@ -50,8 +53,22 @@ def read_ply(content: bytes, columns: Columns) -> Cloud:
     names, face = list(vertex), found.get("face", {})
     cloud = from_columns(names, lambda n: vertex[names[n]], columns.for_format(names))
     if (polygons := face.get("vertex_indices", face.get("vertex_index"))) is not None:
-        cloud.face = triangles(polygons)
+        cloud.face = polygons
+    elif "vertex_indices" in found.get("tristrips", {}) and not columns.legacy:
+        cloud.face = from_strips(found["tristrips"]["vertex_indices"])
+    if vertex.keys() >= set(_SPLAT_COLOR) and not columns.legacy:
+        harmonics = np.stack([vertex[name] for name in _SPLAT_COLOR], 1)
+        cloud.attributes.setdefault("color", (0.5 + _FIRST_HARMONIC * harmonics).clip(0, 1))
+        if not cloud.attributes.get("normal", np.ones(1)).any():  # splats only keep the columns
+            del cloud.attributes["normal"]
     return cloud
+
+
+def _plain_numbers(text: bytes) -> bytes:
+    """Without what a writer's locale or C library may have put in: `1,5` and `-1.#IND`."""
+    if b"#" in text:
+        text = re.sub(rb"-?1[.,]#(IND|QNAN|SNAN|INF)\d*", b"nan", text)
+    return text if b"." in text else text.replace(b",", b".")
 
 
 def _parse_header(header: str) -> tuple[bool, list[_Element]]:

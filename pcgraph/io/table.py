@@ -1,8 +1,9 @@
-"""XYZ, PTS, TXT and CSV: a row a point, as people and spreadsheets save it."""
+"""Text tables: a row for each point, as people and spreadsheets save it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 
 import numpy as np
 
@@ -10,43 +11,63 @@ from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, from_columns
 from pcgraph.io.columns import SKIPPED, Columns, name_in_order, standard_columns
 from pcgraph.io.limits import check_claim
-from pcgraph.io.table_layout import (
-    delimiter_of,
-    find_layout,
-    is_comment,
-    is_number,
-    split,
-)
-from pcgraph.io.text import read_lines
+from pcgraph.io.table_layout import BLANK, delimiter_of, find_layout, is_comment, is_number, split
+from pcgraph.io.table_rows import Line, RowParser
+from pcgraph.io.text import open_text
 from pcgraph.io.unnamed import check_coordinates_first, from_array
 
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_BLANK = ' \t,;|"\x1a'
-
-Line = tuple[int, str]  # its number and its text
+_ROWS_PER_BLOCK = 50_000
 
 
-def read_table(content: bytes, columns: Columns, intensity_first: bool = False) -> Cloud:
-    """See `from_array` for `intensity_first`."""
-    lines = [(n, text) for n, text in enumerate(read_lines(content), 1) if text.strip(_BLANK)]
-    layout = find_layout([text for _, text in lines], columns)
-    rows = [line for line in lines[layout.start :] if not is_comment(line[1])]
-    if layout.start and (count := lines[layout.start - 1][1].strip()).isdigit():
-        rows = [line for line in rows if not line[1].strip().isdigit()]  # PTS counts each scan
-        check_claim(int(count), len(rows), "points")
+def read_table(content: bytes, columns: Columns, usual: str = "") -> Cloud:
+    """`usual` has the format's own names for its columns, for a table that has that many."""
+    lines = (line for line in _numbered(content) if line[1].strip(BLANK))
+    top = list(islice(lines, _ROWS_PER_BLOCK))
+    layout = find_layout([text for _, text in top], columns)
+    count = top[layout.start - 1][1].strip() if layout.start else ""
+    blocks = _blocks(chain(top[layout.start :], lines), counted=count.isdigit())
+    rows = next(blocks)
+
     delimiter = delimiter_of(rows[0][1])
     first = split(rows[0][1], delimiter)
     filled = [column for column, field in enumerate(first) if field]
-
     header = layout.names and _aligned(layout.names, filled[-1] + 1, rows[0], delimiter)
     names = _in_order(columns, header, filled, len(first)) or header
     if names is None:
-        values = _unnamed(rows, delimiter, filled[layout.indexed :], columns.guess)
-        return from_array(values, replace(columns, order=()), intensity_first)
-    found = columns.locate(names)
-    used = sorted({column for places in found.values() for column in places})
-    values = _parse(rows, delimiter, used, found["pos"])
-    return from_columns(names, lambda column: values[:, used.index(column)], columns)
+        used = filled[layout.indexed :]
+        used[3:] = takewhile(lambda column: is_number(first[column]), used[3:])
+        coordinates = used[:3]
+    else:
+        found = columns.locate(names)
+        used, coordinates = sorted(set(chain(*found.values()))), found["pos"]
+
+    capacity = 1 + max(content.count(b"\n"), content.count(b"\r"))
+    parser = RowParser(rows[0], delimiter, used, coordinates)
+    values = parser.parse(chain([rows], blocks), capacity, summaries=columns.legacy)
+    if count.isdigit():
+        check_claim(int(count), len(values), "points")
+    if names is not None:
+        return from_columns(names, lambda column: values[:, used.index(column)], columns)
+
+    if "nx" in usual and count.isdigit() and values.shape == (2 * int(count), 3):
+        values = np.hstack(np.split(values, 2))  # an older PWN has all points, then all normals
+    elif usual.count(" ") + 1 != values.shape[1] or columns.legacy:
+        _check_unnamed(values[:_ROWS_PER_BLOCK], rows, delimiter, len(filled), columns.legacy)
+        return from_array(values[:, : 10 if columns.legacy else None], replace(columns, order=()))
+    return from_array(values, replace(columns, order=tuple(usual.split()), mapping=()))
+
+
+def _numbered(content: bytes) -> Iterator[Line]:
+    return enumerate((text.removesuffix("\n") for text in open_text(content)), 1)
+
+
+def _blocks(lines: Iterator[Line], counted: bool) -> Iterator[list[Line]]:
+    """The rows, without comments. A `counted` table, such as PTS, has a count before each scan."""
+    rows = (line for line in lines if not is_comment(line[1]))
+    if counted:
+        rows = (line for line in rows if not line[1].strip().isdigit())
+    while block := list(islice(rows, _ROWS_PER_BLOCK)):
+        yield block
 
 
 def _in_order(
@@ -84,79 +105,25 @@ def _aligned(names: list[str], width: int, row: Line, delimiter: str | None) -> 
     return names
 
 
-def _unnamed(rows: list[Line], delimiter: str | None, filled: list[int], guess: bool) -> Array:
-    """The first numbers of each row, unless there is reason to doubt that x, y and z lead."""
-    first = split(rows[0][1], delimiter)
-    used = filled[:3] + list(takewhile(lambda column: is_number(first[column]), filled[3:]))
-    values, advice = _parse(rows, delimiter, used, used[:3]), name_in_order(len(filled))
-    whole = (values == values.round()).all(0)
-    if len(used) > 3 and len(values) > 2 and whole[0] and (np.diff(values[:, 0]) > 0).all():
+def _check_unnamed(
+    values: Array, rows: list[Line], delimiter: str | None, width: int, legacy: bool
+) -> None:
+    """Refuse a table of `width` columns if its first `rows` leave doubt that x, y and z lead."""
+    advice, whole = name_in_order(width), (values == values.round()).all(0)
+    if values.shape[1] > 3 and len(values) > 2 and whole[0] and (np.diff(values[:, 0]) > 0).all():
         raise InputError(f"Its first column counts the rows, so may not be x. {advice}")
     if (
         delimiter == ","
-        and len(used) == 6
+        and values.shape[1] == 6
         and not any("." in text for _, text in rows)
         and (values[:, 1::2] >= 0).all()
     ):
         raise InputError(f"Its six whole numbers a row may be three with decimal commas. {advice}")
-    if guess:
-        return values[:, :10]
-    if delimiter is None and any(re.match(r"0\d\d(\D|$)", field) for field in first[1:]):
+    if legacy:
+        return
+    if delimiter is None and width > 3 and re.search(r"(^|\s)-?\d{1,3} 0\d\d\b", rows[0][1]):
         raise InputError(
-            f"Line {rows[0][0]}: its spaces may part columns or thousands. Save it with no "
+            f"Line {rows[0][0]}: its spaces may separate columns or thousands. Save it with no "
             f"thousands separators. If it has none: {advice}"
         )
     check_coordinates_first(values)
-    return values
-
-
-def _parse(
-    rows: list[Line], delimiter: str | None, used: list[int], coordinates: list[int]
-) -> Array:
-    """The used columns. A fast parser takes clean tables, and a careful one the rest."""
-    texts = [text for _, text in rows]
-    # Commas that are not all separators would shift the columns without making a bad number.
-    if delimiter != "," or len({text.rstrip(_BLANK).count(",") for text in texts}) == 1:
-        try:
-            return np.loadtxt(
-                texts, delimiter=delimiter, usecols=used, quotechar='"', comments=None, ndmin=2
-            )
-        except ValueError:
-            pass
-
-    table, width = [], len(split(texts[0], delimiter))
-    for number, text in rows:
-        fields = split(text.replace("\N{MINUS SIGN}", "-"), delimiter)
-        if any(fields[width:]) or len(fields) <= used[-1]:
-            raise InputError(
-                f"Line {number} has {len(fields)} values, but line {rows[0][0]} has {width}."
-            )
-        cells = [fields[column] for column in used]
-        for column, cell in zip(used, cells, strict=True):
-            plain = is_number(cell) and cell.count(",") + cell.count(".") <= 1
-            if not plain and (cell or column in coordinates):
-                raise InputError(
-                    f"Line {number}: expected a plain number in column {column + 1}, got {cell!r}."
-                )
-        table.append([cell or "nan" for cell in cells])
-    _check_commas(rows, table, [used.index(column) for column in coordinates], delimiter)
-    return np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in table])
-
-
-def _check_commas(
-    rows: list[Line], table: list[list[str]], columns: list[int], delimiter: str | None
-) -> None:
-    """Refuse commas that may be thousands separators."""
-    cells = [
-        (line[0], row[column]) for line, row in zip(rows, table, strict=True) for column in columns
-    ]
-    with_comma = [(number, cell) for number, cell in cells if "," in cell]
-    if not with_comma:
-        return
-    mixed = any("." in cell for _, cell in cells)
-    if mixed or (delimiter != ";" and all(_GROUPED.fullmatch(cell) for _, cell in with_comma)):
-        number, cell = with_comma[0]
-        raise InputError(
-            f"Line {number}: the comma in {cell!r} may mark decimals or thousands. "
-            "Save it with decimal points and no thousands separators."
-        )

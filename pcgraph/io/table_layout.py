@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from pcgraph.errors import InputError
 from pcgraph.io.columns import Columns, name_in_order, no_coordinates, plain_name, standard_columns
@@ -11,8 +12,11 @@ _NUMBER = re.compile(
     r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE
 )
 _SPREADSHEET_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?]|#+\s*[,;\t])")
-# A title and a header are looked for in this many lines.
+# A title and a header are looked for in this many lines, not counting comments.
 _TOP_LINES = 200
+
+# A line of nothing but these is an empty row.
+BLANK = ' \t,;|"\x1a'
 
 
 class ProseError(InputError):
@@ -32,7 +36,9 @@ def split(text: str, delimiter: str | None) -> list[str]:
     """A line's fields. A `delimiter` of None is white space."""
     if delimiter is None:
         # A unit belongs to the name before it.
-        return [field.strip('"') for field in re.sub(r"\s+(?=[(\[])", "", text).split()]
+        return [
+            field.strip('"') for field in re.sub(r" (?=[(\[])", "", " ".join(text.split())).split()
+        ]
     return [f.strip() for f in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
 
 
@@ -60,7 +66,10 @@ def _fields(text: str) -> list[str]:
 
 def find_layout(lines: list[str], columns: Columns) -> Layout:
     """`lines` are a file's, without the blank ones."""
-    top = lines[:_TOP_LINES]
+    uncommented = (place for place, text in enumerate(lines) if not is_comment(text))
+    top = lines[: next(islice(uncommented, _TOP_LINES, None), None)]
+    if lines and lines[0].lower().startswith("ncols"):
+        raise InputError("It is an ESRI grid of heights, not a table of points.")
     numbers = [
         [] if is_comment(text) else [is_number(f) for f in _fields(text) if f] for text in top
     ]
@@ -112,7 +121,7 @@ def _with_line_above(top: list[str], start: int, columns: Columns) -> Layout:
         return Layout(start)
     if len(above) > 3 or {"x", "y", "z"} & set(map(plain_name, above)):
         raise no_coordinates(above)
-    if not columns.guess and _may_be_other_axes(above, delimiter_of(top[start - 1])):
+    if not columns.legacy and _may_be_other_axes(above, delimiter_of(top[start - 1])):
         raise no_coordinates(above)
     return Layout(start)
 

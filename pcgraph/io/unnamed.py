@@ -7,11 +7,10 @@ from pcgraph.io.cloud import Array, Cloud, from_columns
 from pcgraph.io.columns import ALL_OTHERS, Columns, name_in_order
 
 
-def from_array(array: Array, columns: Columns, intensity_first: bool = False) -> Cloud:
+def from_array(array: Array, columns: Columns) -> Cloud:
     """A cloud from `[points, 3 or more]` numbers, or from an array with named fields.
 
-    Unless `columns` names them, x, y and z come first. `intensity_first` says that the format puts
-    the intensity before the colour, as PTS does.
+    Unless `columns` names them, x, y and z come first.
     """
     if names := array.dtype.names:
         return from_columns(names, lambda n: array[names[n]].ravel(), columns)
@@ -27,13 +26,17 @@ def from_array(array: Array, columns: Columns, intensity_first: bool = False) ->
         raise InputError(f"Expected a row a point, got shape {list(array.shape)}. Transpose it.")
 
     rest = array[:, 3:]
-    attributes = _attributes(rest, columns.guess, intensity_first)
-    if ALL_OTHERS in columns.features and rest.shape[1]:
+    attributes = _attributes(rest, columns.legacy)
+    if ALL_OTHERS in columns.wanted and rest.shape[1]:
+        attributes = {key: v for key, v in attributes.items() if key in columns.wanted}
         attributes[ALL_OTHERS] = rest
-    return Cloud(array[:, :3], None, attributes, unnamed=array.shape[1])
+    known = sum(1 if name == "intensity" else 3 for name in attributes.keys() - {ALL_OTHERS})
+    unknown = 0 if ALL_OTHERS in attributes else rest.shape[1] - known
+    spare = [f"{unknown} columns with no name"] if unknown else []
+    return Cloud(array[:, :3], None, attributes, unnamed=array.shape[1], spare=spare)
 
 
-def _attributes(rest: Array, guess: bool, intensity_first: bool) -> dict[str, Array]:
+def _attributes(rest: Array, guess: bool) -> dict[str, Array]:
     """One more column is the intensity, and three are normals or a colour."""
     found: dict[str, Array] = {}
     if rest.shape[1] in (4, 7) and _intensity_is_last(rest):
@@ -42,7 +45,7 @@ def _attributes(rest: Array, guess: bool, intensity_first: bool) -> dict[str, Ar
         # `r g b label` cannot be told from `intensity r g b`, unless normals show the alignment.
         could_be_red = rest.shape[1] > 1 and _is_color(rest[:, :3]) and _same_range(rest[:, :3])
         aligned = _are_normals(rest[:, -3:]) or _are_normals(rest[:, 1:4])
-        if could_be_red and not (aligned or guess or intensity_first):
+        if could_be_red and not (aligned or guess):
             return {}
         found["intensity"], rest = rest[:, 0], rest[:, 1:]
     for start in range(0, rest.shape[1], 3) if rest.shape[1] in (3, 6) else ():

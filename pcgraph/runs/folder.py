@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from pcgraph import files
-from pcgraph.config.data_names import usual_up_axis
+from pcgraph.config.data_names import GLTF, usual_up_axis
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError, did_you_mean
 from pcgraph.runs.migrations import SHIPPED, migrate_record
@@ -110,10 +110,12 @@ class Run:
     def up_axis(self, suffix: str) -> str:
         """The axis that is up in a file with this suffix or, for `""`, in an array."""
         axes = self.record.axes
+        if suffix in GLTF:  # whose standard fixes its axis, unless the user knew better
+            return axes.get(suffix, "y")
+        if self.record.up:
+            return self.record.up
         if not suffix:
             return next(iter(axes.values())) if len(set(axes.values())) == 1 else "z"
-        if self.record.up and suffix != ".glb":  # glTF's standard fixes its axis
-            return self.record.up
         typed = None if "" in axes else self.settings.up  # it described files, not arrays
         return axes.get(suffix) or typed or usual_up_axis(suffix)
 

@@ -6,15 +6,17 @@ import hashlib
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from pcgraph.config.settings import GUESS
-
 if TYPE_CHECKING:
     from pcgraph.datasets.splits import Splits
 
 SHIPPED = Path(__file__).parents[1] / "pretrained"
 
 # The settings that came with format 2, at the values that give format 1's behaviour.
-_FORMAT_1_SETTINGS: dict[str, Any] = {"grouped": False, "scale_features": False, "columns": GUESS}
+_FORMAT_1_SETTINGS: dict[str, Any] = {
+    "grouped": False,
+    "scale_features": False,
+    "legacy_reading": True,
+}
 _FORMAT_1_WIDTHS = {"normals": 3, "color": 3, "intensity": 1}
 
 

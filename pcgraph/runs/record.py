@@ -20,7 +20,7 @@ class Record(BaseModel):
         settings: Complete, so that the run does not depend on defaults.
         classes: The name of each of the model's outputs.
         axes: The up axis that each file suffix was read with. `""` stands for arrays.
-        up: The axis for files of any other suffix, if not their format's usual one.
+        up: The axis of every new file and array. None if the run had no data of a user's.
         features: The number of feature columns.
         feature_mean: Is taken from each feature column but the normals. None leaves them unscaled.
         feature_std: Then divides them.

@@ -10,6 +10,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from pcgraph.config.checks import check_together
+from pcgraph.config.precedence import unused_options
 from pcgraph.config.settings import Settings
 from pcgraph.datasets.sources.base import Source
 from pcgraph.errors import InputError
@@ -96,6 +97,10 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
         return json.dumps(settings.given() | ({} if varied else {"device": ""}), sort_keys=True)
 
     changes, checker = study.cells(), _Checker(progress, here)
+    # A cell ignores the options of a loss that only other cells use.
+    never_used = set.intersection(
+        *(unused_options(Settings.of(study.base | change)) for change in changes.values())
+    )
     folders = {
         identity(Settings.of(cell.settings | {"seed": seed})): folder
         for cell in earlier
@@ -104,10 +109,11 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
     cells: list[Cell] = []
     for name, change in changes.items():
         try:
-            settings, source = resolve(Settings.of(study.base | change), progress)
+            given = Settings.of(study.base | change)
+            given = given.replace(**dict.fromkeys(unused_options(given) - never_used))
+            settings = checker.checked(*resolve(given, progress), given.points is None)
             if not any(identity(settings.replace(seed=seed)) in folders for seed in study.seeds):
                 check_together(settings)  # a cell that has begun is past refusing
-            checker.check(settings, source)
         except InputError as error:
             raise InputError(f"In the cell {name}: {error}") from None
         runs = {}
@@ -138,17 +144,22 @@ class _Checker:
         self.progress, self.here = progress, here
         self.records: dict[tuple[Any, ...], Record] = {}
 
-    def check(self, settings: Settings, source: Source) -> None:
+    def checked(self, settings: Settings, source: Source, fewer_points: bool) -> Settings:
+        """`settings`, with fewer points if the clouds are too small for the default."""
         if self.here:
             choose_device(settings.device, settings.backend)
-        key = data_key(settings), split_key(settings), settings.val
+        key = data_key(settings), split_key(settings), settings.val, fewer_points
         if key not in self.records:
             data = RunData.read(source, settings, request_for(settings, self.progress))
+            if fewer_points:
+                data, settings = data.with_fewer_points(settings)
             task_class(settings)(settings, data.clouds.classes).check(data.clouds)
             check_points(settings, data.clouds)
             self.records[key] = new_record(settings, data, data.split(settings))
+        settings = settings.replace(points=self.records[key].settings["points"])
         with torch.device("meta"):  # which allocates nothing
             network_for(settings, self.records[key])
+        return settings
 
 
 def _new_folder(name: str, seed: int, out: Path, taken: set[str]) -> str:

@@ -87,6 +87,10 @@ class Task(ABC):
         """Compare two runs' outcomes on the same clouds: the second's score less the first's."""
 
     @abstractmethod
+    def truths(self, outcomes: Tensor) -> list[Any]:
+        """For each cloud, a value that is equal in all runs that have the same right answer."""
+
+    @abstractmethod
     def mistakes(self, outcomes: Tensor) -> Tensor:
         """The places of the clouds that are wrong, the worst first."""
 

@@ -150,6 +150,9 @@ class Classification(Task):
         p = float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
         return PairedTest((wins - losses) / count, interval, p, wins, losses)
 
+    def truths(self, outcomes: Tensor) -> list[str]:
+        return [self.classes[label] for label in outcomes[:, _LABEL].long().tolist()]
+
     def mistakes(self, outcomes: Tensor) -> Tensor:
         """The surest come first: those are the likeliest to be wrong labels."""
         order = outcomes[:, _PROBABILITY].argsort(descending=True, stable=True)

@@ -26,7 +26,13 @@ NOTHING_SEEN = np.empty(0, np.uint64)
 def data_key(settings: Settings) -> tuple[Any, ...]:
     """Equal for settings that read the same clouds."""
     chosen = settings.data, settings.labels, settings.columns, settings.classes, settings.up
-    return *chosen, settings.skip_bad, settings.sampling, Preparation.of(settings)
+    return (
+        *chosen,
+        settings.skip_bad,
+        settings.legacy_reading,
+        settings.sampling,
+        Preparation.of(settings),
+    )
 
 
 def split_key(settings: Settings) -> tuple[Any, ...]:
@@ -39,9 +45,19 @@ def request_for(settings: Settings, progress: Progress = SILENT) -> Request:
     stored = Preparation.of(settings)
     if settings.sampling != "fixed":  # keep as many again to draw from
         stored = replace(stored, points=2 * stored.points)
-    # With --init they may be the earlier run's, and the new files of another kind.
-    columns = replace(Columns.parse(settings.columns), remembered=settings.init is not None)
+    remembered, legacy = _inherits_columns(settings), settings.legacy_reading
+    columns = replace(Columns.parse(settings.columns), remembered=remembered, legacy=legacy)
     return Request(stored, settings.classes, settings.up, columns, settings.skip_bad, progress)
+
+
+def _inherits_columns(settings: Settings) -> bool:
+    """If so, the new files may be of another kind than those that the columns were for."""
+    if settings.init is None or settings.columns is None:
+        return False
+    try:
+        return Run(settings.init).settings.columns == settings.columns
+    except InputError:  # it is gone, and this run has begun: its fingerprint guards it now
+        return True
 
 
 @dataclass(frozen=True)
@@ -75,9 +91,12 @@ class RunData:
             if not is_test.any():
                 raise InputError(
                     "The data has no test clouds. A class needs at least two distinct clouds, "
-                    "in different groups."
+                    "in different groups. --no-grouped splits groups and copies too."
                 )
-        train, test = clouds.subset(~is_test), clouds.subset(is_test).without(seen)
+        train, test = (
+            clouds.subset(~is_test),
+            clouds.subset(is_test).without(seen, settings.grouped),
+        )
         if is_test.any() and len(test) == 0:
             raise InputError(
                 "The --init run was trained on every test cloud, so none can score this one."
@@ -85,10 +104,12 @@ class RunData:
         if not settings.val or len(train) == 0:
             return Splits(train, test, train)
         is_val = own_split(train, VAL)
-        if not is_val.any():
-            y, groups = train.y.numpy(), groups_of(train, settings.grouped)
-            order = splitting.at_random(y, settings.seed)
-            is_val = splitting.hold_out(y, groups, order, settings.val)
+        # Where the test has left each class one group, validation must come from within it.
+        for grouped in (settings.grouped, False):
+            if not is_val.any():
+                y, groups = train.y.numpy(), groups_of(train, grouped)
+                order = splitting.at_random(y, settings.seed)
+                is_val = splitting.hold_out(y, groups, order, settings.val)
         if not is_val.any():
             raise InputError("There are too few clouds a class for validation. Use --select final.")
         return Splits(train, test, train.subset(~is_val), train.subset(is_val))
@@ -98,6 +119,15 @@ class RunData:
         splits = self.split(run.settings, read_hashes(run.record.inherited))
         same = migrations.fingerprint(splits, run.record.format) == run.record.fingerprint
         return splits if same else None
+
+    def with_fewer_points(self, settings: Settings) -> tuple["RunData", Settings]:
+        """Lower `settings.points`, which was only a default, if no cloud has that many."""
+        largest = int(self.clouds.sizes.max(initial=0))
+        if not 0 < largest < (settings.points or 0):
+            return self, settings
+        settings = settings.replace(points=largest)
+        clouds = CloudDataset(self.clouds.catalog, Preparation.of(settings))
+        return replace(self, clouds=clouds), settings
 
 
 def _folds(clouds: CloudDataset, settings: Settings) -> np.ndarray:
@@ -131,7 +161,8 @@ def seen_by(run: Run, data: RunData) -> np.ndarray:
         if earlier.record.format == 1 and "" not in earlier.record.axes:
             preparation = request_for(earlier.settings).preparation
             then = replace(data.request, preparation=preparation, file_axis=earlier.up_axis)
-            then = replace(then, up=earlier.settings.up, skip_bad=True, progress=SILENT)
+            then = replace(then, columns=replace(then.columns, legacy=True), progress=SILENT)
+            then = replace(then, up=earlier.settings.up, skip_bad=True)
             with suppress(InputError):  # files that it could not read were not among its own
                 index = data.source.read(then).store.index
                 seen.append(index["origin"][np.isin(index["hash"], seen[0])])
@@ -152,8 +183,12 @@ def describe(data: RunData, splits: Splits, settings: Settings, progress: Progre
         progress.note(f"Features: {', '.join(settings.features)} ({data.clouds.width} columns)")
     if catalog.splits is None:
         progress.note(_own_split_note(data.clouds, settings))
+    elif TEST not in catalog.splits[data.clouds.numbers] and own_split(data.clouds, TEST).any():
+        progress.note("The data has no test split, so its validation clouds are the test.")
     if not settings.fold and (lost := len(data.clouds) - len(splits.train) - len(splits.test)):
-        progress.note(f"Left out of the test: {lost:,} clouds that the model was trained on.")
+        progress.note(
+            f"Left out of the test: {lost:,} clouds that were trained on, or their groups."
+        )
     trained = set(splits.fit.y.unique().tolist())
     if untrained := [name for number, name in enumerate(classes) if number not in trained]:
         progress.note(f"No training clouds: {listing(untrained)}")
@@ -169,8 +204,10 @@ def _own_split_note(clouds: CloudDataset, settings: Settings) -> str:
         note = f"Each of {settings.folds} folds is the test in turn"
     kept = []
     if settings.grouped and clouds.catalog.groups is not None:
-        kept.append(f"each of {len(np.unique(clouds.catalog.groups[clouds.numbers])):,} groups")
-    if settings.grouped and (copies := len(clouds) - len(np.unique(clouds.hashes))):
+        count = len(np.unique(clouds.catalog.groups[clouds.numbers]))
+        kept.append(f"each of {count:,} groups (by {clouds.catalog.grouped_by})")
+    shapes = clouds.catalog.store.copies[clouds.numbers]
+    if settings.grouped and (copies := len(clouds) - len(np.unique(shapes))):
         kept.append(f"{copies:,} copies with their originals")
     return f"{note}, keeping together {' and '.join(kept)}." if kept else f"{note}."
 

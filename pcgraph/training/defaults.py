@@ -6,7 +6,7 @@ from pcgraph.config.checks import check_names
 from pcgraph.config.data_names import FROM_PYTHON, absolute, is_path
 from pcgraph.config.precedence import with_defaults
 from pcgraph.config.registry import MODELS, all_options
-from pcgraph.config.settings import GUESS, Settings
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import find_source
 from pcgraph.datasets.sources.base import Source
 from pcgraph.datasets.sources.pyg import PyGData, PyGSource
@@ -42,6 +42,8 @@ def resolve(
     if settings.init is not None:
         earlier = Run(settings.init)
         given = _inherited(earlier) | given | {"init": str(earlier.path.resolve())}
+        if sorted(given["features"]) == sorted(earlier.settings.features or ()):
+            given["features"] = earlier.settings.features  # in the order that its weights expect
     settings = Settings.of(given)
     check_names(settings)
     Columns.parse(settings.columns)
@@ -60,7 +62,7 @@ def _inherited(earlier: Run) -> dict[str, Any]:
     saved = earlier.settings.given()
     names = {*_INHERITED, *all_options(MODELS)}
     if "" not in earlier.record.axes or earlier.record.up:  # these described the user's own data
-        names |= {"up"} if saved.get("columns") == GUESS else {"up", "columns"}
+        names |= {"up", "columns"}
     if not saved["features"]:
         names.remove("scale_features")
     return {name: value for name, value in saved.items() if name in names}

@@ -1,7 +1,7 @@
 """A run from start to finish: make its folder, train, test, and write the results."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,6 @@ from pcgraph.training.evaluation import evaluate
 from pcgraph.training.logger import Logger
 from pcgraph.training.phases import Phases
 from pcgraph.training.recording import new_record
-from pcgraph.transforms import Preparation
 
 
 def train(
@@ -87,11 +86,9 @@ def start(
         data = RunData.read(source, settings, request_for(settings, progress))
         if isinstance(source, PyGSource):
             settings = settings.replace(data=source.name)
-        largest = int(data.clouds.sizes.max(initial=0))
-        if fewer_points and 0 < largest < (settings.points or 0):
-            settings = settings.replace(points=largest)
+        if fewer_points:
+            data, settings = data.with_fewer_points(settings)
             check_together(settings)
-            data = replace(data, clouds=CloudDataset(data.clouds.catalog, Preparation.of(settings)))
         return _Fit(data, world, device, progress).begin(settings, path)
 
 
@@ -160,12 +157,12 @@ class _Fit:
             return self._finish(Run(self.world.broadcast(path)), splits, network, task)
 
     def go_on(self, run: Run) -> Run:
+        settings, task = run.settings, task_class(run.settings)(run.settings, run.record.classes)
+        if (splits := self.data.split_as(run)) is None:
+            raise InputError(f"The data is not what {run.path} began with, from {settings.data}.")
         if run.finished:
             return run
-        settings, task = run.settings, task_class(run.settings)(run.settings, run.record.classes)
         with self._holding(run.path):
-            if (splits := self.data.split_as(run)) is None:
-                raise InputError(f"The data in {settings.data} is not what {run.path} began with.")
             describe(self.data, splits, settings, self.progress)
             if self.device.type == "cpu" and torch.get_num_threads() != run.record.threads:
                 self.progress.note(

@@ -5,6 +5,7 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
+from pcgraph.config.data_names import GLTF
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
 from pcgraph.datasets.splits import Splits
@@ -29,7 +30,7 @@ def new_record(
         settings=settings.given(),
         classes=data.clouds.classes,
         axes=axes,
-        up=axes.get("") if data.source.any_heading else None,
+        up=_up_axis(axes) if data.source.any_heading or "" not in axes else None,
         features=data.clouds.width,
         feature_mean=mean,
         feature_std=std,
@@ -40,6 +41,10 @@ def new_record(
         origins=write_hashes(splits.train.origins),
         inherited=write_hashes(seen),
     )
+
+
+def _up_axis(axes: dict[str, str]) -> str:
+    return next((axis for suffix, axis in axes.items() if suffix not in GLTF), "y")
 
 
 def _feature_statistics(

@@ -93,6 +93,8 @@ class Preparation:
         # In float64 until it is near the origin: map coordinates leave float32 no digits to spare.
         origin, candidates = columns["pos"][0], None
         columns["pos"] = columns["pos"] - origin
+        units = data.metres_per_unit.numpy() if "metres_per_unit" in data else np.ones(3)
+        columns["pos"] *= units
         if is_mesh:
             samples = max(2 * self.points, 2048)
             columns = _sample_surface(columns, data.face.numpy(), samples, random)
@@ -109,8 +111,8 @@ class Preparation:
         values = np.hstack([turn_y_up(pos / radius, up), *features], dtype=np.float32)
 
         transform = np.eye(4)
-        transform[:3, :3] = _TO_Y_UP[up].T / radius
-        transform[:3, 3] = -transform[:3, :3] @ (origin + centre)
+        transform[:3, :3] = _TO_Y_UP[up].T * units / radius
+        transform[:3, 3] = -transform[:3, :3] @ (origin + centre / units)
         rows = rows if candidates is None else candidates[rows]
         return Prepared(values, None if is_mesh else rows, transform)
 

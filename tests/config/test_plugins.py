@@ -8,6 +8,7 @@ from pydantic import Field
 
 import pcgraph
 from pcgraph.config.options import options_of
+from pcgraph.config.plugins import load_plugin
 from pcgraph.config.registry import MODELS, TASKS, Entry
 from pcgraph.datasets import layouts
 from pcgraph.datasets.sources.files import FileSource, LabelledFile
@@ -139,3 +140,22 @@ def test_a_layout_is_one_function_and_one_entry(tmp_path, monkeypatch):
     data = write_scans(tmp_path / "data", "{name}-{number}.xyz")
     run = pcgraph.train(pcgraph.Settings(**TINY, data=data), tmp_path / "run")
     assert run.record.classes == ["ball", "floor", "pole"]
+
+
+def test_options_that_clash_are_unused_or_are_missing_are_refused(cli, scans):
+    load_plugin(PLUGIN)
+    for register, function in (
+        (pcgraph.register_loss, lambda logits, y, k=2: None),
+        (pcgraph.register_loss, lambda logits, y, channels=2: None),
+        (pcgraph.register_augmentation, lambda batch, gamma=2: None),
+    ):
+        with pytest.raises(InputError, match="Rename it"):
+            register("other", function)
+    assert "not in use" in cli("train", "--gamma=3", status=1)
+    assert "not in use" in cli("study", "run", "--vary=gamma=1,3", status=1)
+    pcgraph.register_loss("needy", lambda logits, y, margin: None)
+    assert "needy needs --margin" in cli("train", "--loss=needy", status=1)
+
+    cli("train", *as_options(data=scans, loss="focal", out="run"))
+    cli("train", "--config=run/settings.toml", "--loss=ce", "--out=plain")
+    assert (Run("run").settings.gamma, Run("plain").settings.gamma) == (2, None)

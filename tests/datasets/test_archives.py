@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import http.server
 import io
@@ -5,6 +6,7 @@ import shutil
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -118,3 +120,20 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, scans, cache):
     cache.write_text("not a folder")
     with pytest.raises(InputError, match=r"Cannot write to .*cache.*PCGRAPH_CACHE"):
         datasets.load(shutil.make_archive(tmp_path / "scans", "zip", scans))
+
+
+def test_a_tar_that_is_cut_or_has_a_flipped_bit_is_refused(tmp_path, scans):
+    plain = Path(shutil.make_archive(tmp_path / "a", "tar", scans))
+    with tarfile.open(plain) as archive:
+        header = archive.getmembers()[-3].offset
+    content = plain.read_bytes()
+    stored = bytearray(gzip.compress(content, compresslevel=0))
+    stored[stored.index(b"e-01") - 1] ^= 1  # a digit, so that only the checksum can tell
+    for name, damaged in (
+        ("a.tar", content[: header + 99]),
+        ("b.tar", content[:header]),
+        ("c.tar.gz", stored),
+    ):
+        (tmp_path / name).write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged or cut off"):
+            datasets.load(tmp_path / name)

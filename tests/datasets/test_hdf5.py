@@ -1,3 +1,6 @@
+import csv
+import json
+
 import h5py
 import numpy as np
 import pytest
@@ -101,3 +104,22 @@ def test_a_file_for_each_cloud(tmp_path):
 def test_what_is_wrong_is_named(tmp_path, arrays, message):
     with pytest.raises(InputError, match=f"all.h5: .*{message}"):
         datasets.load(write(tmp_path / "all.h5", **arrays))
+
+
+def test_files_that_differ_only_in_their_folder_are_not_mixed_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5, "file_stamp", lambda path: 0)  # as when written in one clock tick
+    for split, data in (("trainset", clouds()), ("testset", clouds() ** 3)):
+        (tmp_path / split).mkdir()
+        write(tmp_path / split / "data.h5", data=data, label=Y)
+    splits = splits_of(tmp_path)
+    assert len(splits.test) == 20 and not datasets.identical_shapes(splits.train, splits.test)
+
+
+def test_predict_takes_each_cloud_of_a_set(tmp_path, cli):
+    run = pcgraph.train(tiny(data=write(tmp_path / "all.h5", data=clouds(), label=Y)), "run")
+    found = {row["file"]: row for row in json.loads(cli("predict", "run", "all.h5", "--json"))}
+    for row in csv.DictReader((run.path / "predictions.csv").read_text().splitlines()):
+        assert found[row["file"]]["probability"] == pytest.approx(
+            float(row["probability"]), abs=1e-3
+        )
+    assert len(found) == 20

@@ -2,11 +2,14 @@ import csv
 import os
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
+import trimesh
 from torch_geometric.loader import DataLoader
 
+import pcgraph
 from pcgraph import datasets, io
 from pcgraph.config.data_names import MODELNET10
 from pcgraph.datasets.sources import kitti
@@ -14,6 +17,7 @@ from pcgraph.errors import InputError
 from samples import (
     EXTENTS,
     all_points,
+    as_options,
     off_text,
     scan,
     splits_of,
@@ -157,9 +161,14 @@ def test_kitti_boxes_of_our_own(tmp_path):
             "Van 0 0 0 0 0 0 0 1 1 4 0 0 50 0",
             "DontCare",
         ]
-        (tmp_path / f"label_2/{frame}.txt").write_text("\n".join(labels))
+        (tmp_path / f"label_2/{frame}.txt").write_text("\n".join(labels), "utf-8-sig")
     train = datasets.load(tmp_path, features=["intensity"])
     assert train.classes == ["Car"] and train.sizes.tolist() == [40] and train[0].x.shape == (40, 1)
+    (tmp_path / "ImageSets").mkdir()
+    for tested, trained in (("000", "001"), ("001", "000")):
+        (tmp_path / "ImageSets/train.txt").write_text(trained)
+        (tmp_path / "ImageSets/val.txt").write_text(tested)
+        assert datasets.load(tmp_path, train=False).names == [f"{tested}:1"]
 
 
 def test_real_kitti(real_data):
@@ -201,3 +210,54 @@ def test_a_file_that_failed_is_tried_again(tmp_path, monkeypatch):
         patch.delitem(io.formats._READERS, ".off")
         datasets.load(tmp_path)
     assert len(datasets.load(tmp_path)) == 7
+
+
+def test_no_file_is_left_out_in_silence(tmp_path, cli):
+    data = write_scans(tmp_path / "data", count=4)
+    for name in (
+        "ball/1.jpg",
+        "ball/2.jpg",
+        "pole/a.rcp",
+        "ball/about.txt",
+        "stray.ply",
+        "README.txt",
+    ):
+        (data / name).write_text("Scanned on 3 May")
+    np.save(data / "ball/0.npy", np.random.default_rng(0).normal(size=(9, 9)))
+    printed = cli("train", *as_options(data="data"))
+    for words in ("2 .jpg", "1 .rcp", "1 README.txt", "table: ball/about.txt", "folder: stray.ply"):
+        assert words in printed
+    assert "Not used: 6 columns with no name" in printed
+    (data / "ball/about.txt").rename(data / "ball/about.xyz")
+    assert "ball/about.xyz" in cli("train", *as_options(data="data"), status=1)
+
+
+def test_a_run_reads_every_container_as_its_training_data(tmp_path, scan_run):
+    mesh, predictor = trimesh.convex.convex_hull(scan("pole")), pcgraph.load(scan_run.path)
+    for suffix in ("off", "obj"):
+        mesh.export(tmp_path / f"a.{suffix}")
+    mesh.apply_transform(trimesh.transformations.rotation_matrix(-np.pi / 2, [1, 0, 0]))
+    mesh.export(tmp_path / "a.glb")
+    found = [predictor.predict(tmp_path / f"a.{s}").probability for s in ("off", "obj", "glb")]
+    assert found == pytest.approx([found[0]] * 3, abs=1e-3)
+
+    data = write_scans(tmp_path / "data", count=3)
+    shutil.copy(tmp_path / "a.obj", data / "pole")
+    assert splits_of(data).train.catalog.axes == {".xyz": "z", ".obj": "z"}
+
+
+def test_a_release_that_is_sorted_by_height_still_gives_whole_shapes(tmp_path):
+    with h5py.File(write_release(tmp_path) / "ply_data_train0.h5", "r+") as file:
+        file["data"][:, :, 1] = 10 * np.sort(file["data"][:, :, 1], 1)
+        heights = np.ptp(file["data"][:, :, 1], axis=1)
+    found = [
+        np.ptp(d.pos[:, 1].numpy()) for d in datasets.load(tmp_path, points=5, normalize="center")
+    ]
+    assert (found > 0.9 * heights).all()
+
+
+def test_modelnets_own_order_is_kept(real_data):
+    folder = real_data / "modelnet40_ply_hdf5_1024"
+    with h5py.File(folder / "ply_data_test0.h5") as file:
+        expected = torch.from_numpy(file["data"][:]).flatten(0, 1)
+    assert torch.equal(all_points(datasets.load(folder, train=False)[:2048]), expected.float())

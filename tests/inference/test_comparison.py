@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -47,3 +48,10 @@ def test_runs_with_nothing_in_common(cli, runs, scan_run):
 def test_holms_correction():
     tests = [PairedTest(0, (0, 0), p, 0, 0) for p in (0.04, 0.01, 0.03, 0.6)]
     assert [test.p for test in _with_holm(tests)] == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_runs_with_other_labels_are_not_compared(cli, scan_run, scans, tmp_path):
+    data = shutil.copytree(scans, tmp_path / "data")
+    (data / "pole").rename(data / "post")
+    other = pcgraph.train(tiny(data=data, test=0.9, select="final"), tmp_path / "other")
+    assert "other labels" in cli("compare", scan_run.path, other.path, status=1)

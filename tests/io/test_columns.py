@@ -155,6 +155,9 @@ def test_a_run_remembers_its_columns(cli, tmp_path, columns):
     assert "Test accuracy" in cli("eval", "run", "--data=data")
     cli("show", "data/pole/0.xyz", "--run=run")
     cli("show", "data", f"--columns={columns}")
+    assert "--columns" in cli(
+        "train", "--init=run", "--data=data", "--columns=x,y,z,heat", status=1
+    )
     cli("train", "--init=run", "--data=data", "--epochs=1", "--out=tuned")
     assert (
         pcgraph.load("tuned").run.record.feature_std == pcgraph.load("run").run.record.feature_std

@@ -9,7 +9,7 @@ import trimesh
 from numpy.testing import assert_allclose
 
 from pcgraph.errors import InputError
-from pcgraph.io import find_files, formats, read
+from pcgraph.io import formats, list_folder, read
 from samples import CUBE, QUADS, off_text
 
 
@@ -212,4 +212,4 @@ def test_stray_files_are_not_found(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).touch()
     (tmp_path / "a/loop").symlink_to(tmp_path)
-    assert find_files(tmp_path) == ["a/1.off", "b/2.PLY"]
+    assert list_folder(tmp_path) == (["a/1.off", "b/2.PLY"], {"README.txt": 1, ".jpg": 1})

@@ -85,6 +85,11 @@ def test_every_cell_is_checked_first(tmp_path, scans, capsys, arguments, message
     assert message in capsys.readouterr().err and not (tmp_path / "study").exists()
 
 
+def test_the_default_points_give_way_to_small_clouds(tmp_path, scans):
+    plan = make_plan(Study.of({"base": {"data": scans}, "vary": {"k": [3, 4]}}), tmp_path, SILENT)
+    assert [cell.settings["points"] for cell in plan.cells] == [96, 96]
+
+
 def test_a_dry_run_writes_nothing(tmp_path, scans, capsys):
     assert study(tmp_path / "study", *as_options(data=scans), "--vary=k=3,4", "--dry-run") == 0
     assert (

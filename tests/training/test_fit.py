@@ -244,12 +244,12 @@ def test_modelnet_c(tmp_path):
 
 def test_the_data_is_listed_once_and_the_model_is_built_once(tmp_path, scans, monkeypatch):
     calls = []
-    for owner, name in ((pcgraph.io, "find_files"), (pcgraph.models.DGCNN, "__init__")):
+    for owner, name in ((pcgraph.io, "list_folder"), (pcgraph.models.DGCNN, "__init__")):
         plain = getattr(owner, name)
         counted = wraps(plain)(lambda *a, name=name, f=plain, **k: calls.append(name) or f(*a, **k))
         monkeypatch.setattr(owner, name, counted)
     pcgraph.train(tiny(data=scans, refit=True), tmp_path / "run")
-    assert calls == ["find_files", "__init__"]
+    assert calls == ["list_folder", "__init__"]
 
 
 def test_the_recipes_points_give_way_to_small_clouds(tmp_path, scans):
@@ -271,7 +271,7 @@ def test_files_that_were_prepared_in_another_way_are_still_no_test(tmp_path, sca
     first = pcgraph.train(tiny(data=str(scans), sampling="varied", epochs=1), tmp_path / "first")
     other = write_scans(tmp_path / "other", "{split}/{name}/{number}.xyz", count=5)
     for path in other.rglob("*.xyz"):
-        np.savetxt(path, 1 + np.loadtxt(path) ** 3)
+        np.savetxt(path, np.loadtxt(path) ** 3)
     second = pcgraph.train(tiny(data=str(other), init=str(first.path)), tmp_path / "second")
     held_out = first.metrics["test"]["clouds"]
     assert len(held_out_of(second, data=str(scans))) == held_out

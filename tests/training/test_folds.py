@@ -71,7 +71,7 @@ def test_real_lidar_objects(real_data, cli, tmp_path):
     assert "--columns x=origin_x,y=origin_y,z=origin_z" in cli("train", f"--data={data}", status=1)
     columns = "x=origin_x,y=origin_y,z=origin_z"
     printed = cli("train", *as_options(data=data, columns=columns, folds=2, out="run"))
-    assert "74 copies" in printed and "also in the training data" not in printed
+    assert "75 copies" in printed and "also in the training data" not in printed
     assert Run("run").metrics["test"]["clouds"] == 724
     found = json.loads(cli("predict", "run", "LSOOD-sample.zip", "--json"))
     assert len(found) == 724 and found[0]["file"] == "LSOOD-sample.zip/LSOOD/Bush/bush1.csv"

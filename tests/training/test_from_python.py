@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data, InMemoryDataset
-from torch_geometric.transforms import RandomJitter
+from torch_geometric.data import Batch, Data, InMemoryDataset
+from torch_geometric.transforms import Compose, FixedPoints, RandomJitter
 
 import pcgraph
 from pcgraph.datasets.cache import cache_folder
@@ -49,6 +49,29 @@ def test_our_own_datasets_stay_upright(tmp_path):
     assert run.record.classes == ["box", "cone"] and run.metrics["test"]["clouds"] == 30
 
 
+def test_a_dataset_of_our_own_files_leads_back_to_them(tmp_path, scans, scan_run):
+    train, test = (pcgraph.datasets.load(scans, train=t) for t in (True, False))
+    data = {"train": torch.utils.data.Subset(train, range(24)), "test": list(test)}
+    run = pcgraph.train(tiny(epochs=30, dropout=0, select="final"), tmp_path / "run", data=data)
+    assert (
+        run.record.classes == train.classes
+        and held_out_of(run, data=str(scans)).names == test.names
+    )
+    predictor = pcgraph.load(run.path)
+    for source in (scans / test.names[-1], test[5]):
+        assert predictor.predict(source).label == "pole"
+    with pytest.raises(InputError, match="one cloud"):
+        predictor.predict(Batch.from_data_list(list(test)))
+
+
+def test_a_random_transform_does_not_hide_what_was_trained_on(tmp_path):
+    data = Scans(RandomJitter(0.01))
+    first = pcgraph.train(tiny(), tmp_path / "first", data=data.shuffle())
+    settings = pcgraph.Settings(init=first.path, epochs=1, test=0.8, select="final")
+    second = pcgraph.train(settings, tmp_path / "second", data=data.shuffle())
+    assert set(held_out_of(second).origins) <= set(held_out_of(first).origins)
+
+
 def test_x_is_learnt_from_predicted_with_and_exported(tmp_path, cli):
     """The classes have one shape, and differ only in a feature that is far from unit scale."""
 
@@ -73,7 +96,9 @@ def test_x_is_learnt_from_predicted_with_and_exported(tmp_path, cli):
 
 
 def test_it_resumes_and_scores_without_the_objects(tmp_path, cli):
-    data = Scans(RandomJitter(0.01))  # other points each time that it is read
+    data = Scans(
+        Compose([RandomJitter(0.01), FixedPoints(36)])
+    )  # other points each time that it is read
     unbroken = pcgraph.train(tiny(points=None), tmp_path / "unbroken", data=data)
     for name in ("kept", "lost"):
         with pytest.raises(KeyboardInterrupt):

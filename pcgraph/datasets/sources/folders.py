@@ -9,8 +9,9 @@ from pcgraph import io
 from pcgraph.datasets.dataset import SPLITS, Catalog
 from pcgraph.datasets.sources.base import Request
 from pcgraph.datasets.sources.files import FileSource, LabelledFile
-from pcgraph.errors import InputError
-from pcgraph.io.formats import is_hidden
+from pcgraph.datasets.sources.hdf5 import holds_a_set
+from pcgraph.errors import InputError, listing
+from pcgraph.io.listing import is_hidden
 from pcgraph.io.text import read_lines
 
 
@@ -43,8 +44,9 @@ def find_resampled(root: Path) -> FolderSource | None:
 
 def find_folders(root: Path) -> FolderSource | None:
     """`<class>/<split>/`, `<split>/<class>/` or `<class>/`, with any folders below those."""
-    names = [name for name in io.find_files(root) if "/" in name]
-    if not names:
+    found = io.list_folder(root)
+    names = [name for name in found.names if "/" in name]
+    if not names or holds_a_set(root / names[0]):
         return None
     tops = {SPLITS.get(name.split("/")[0].lower()) for name in names}
     # One such name among others is a class: a train is a vehicle too.
@@ -64,5 +66,10 @@ def find_folders(root: Path) -> FolderSource | None:
             f"neither, such as {loose[0]}."
         )
     if all(re.fullmatch(r"([a-z_]+)/(train|test)/\1_\d{4}\.off", name) for name in names):
-        return FolderSource(root, files, f"ModelNet meshes in {root}", up="z")
-    return FolderSource(root, files, f"the files in {root}")
+        source = FolderSource(root, files, f"ModelNet meshes in {root}", up="z")
+    else:
+        source = FolderSource(root, files, f"the files in {root}")
+    source.notes = found.notes
+    if unclassed := [name for name in found.names if "/" not in name]:
+        source.notes.append(f"Left out, as they are in no class's folder: {listing(unclassed)}")
+    return source

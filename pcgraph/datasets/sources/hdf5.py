@@ -17,10 +17,12 @@ from pcgraph.datasets.sources.base import Request, Source, check_widths, number_
 from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import to_data
-from pcgraph.io.formats import is_hidden
 from pcgraph.io.limits import MAX_POINTS
+from pcgraph.io.listing import is_hidden
 from pcgraph.io.text import read_lines
 from pcgraph.io.unnamed import from_array
+from pcgraph.nn import Clouds
+from pcgraph.ops.search import thin
 from pcgraph.transforms.preparation import turn_y_up
 
 _SCAN_OBJECTS = (  # noqa: SIM905
@@ -31,6 +33,8 @@ SUFFIXES = (".h5", ".hdf5", ".hdf")
 _CLASS_LISTS = ("shape_names.txt", "classes.txt")
 # A block of clouds that is read, and prepared, at once.
 _VALUES_PER_BLOCK = 1 << 20
+# A cloud whose first few points are each the farthest from those before is taken to be in order.
+_POINTS_CHECKED = 5
 
 
 class _Block(NamedTuple):
@@ -92,6 +96,28 @@ def _per_cloud(file: h5py.File, key: str) -> np.ndarray:
     return values.astype(np.int64)
 
 
+def holds_a_set(path: Path) -> bool:
+    """Whether this is an HDF5 file with labels of its own, and not just one cloud."""
+    if path.suffix.lower() not in SUFFIXES or not h5py.is_hdf5(path):
+        return False
+    with _opened(path) as file:
+        return "label" in file and "data" in file
+
+
+def count_clouds(path: Path) -> int:
+    """The number of clouds in an HDF5 file's `data` if that is `[clouds, ...]`, and else 0."""
+    if path.suffix.lower() not in SUFFIXES or not h5py.is_hdf5(path):
+        return 0
+    with _opened(path) as file:
+        return _shape(file)[0] if getattr(file.get("data"), "ndim", 0) == 3 else 0
+
+
+def read_cloud(path: Path, number: int) -> np.ndarray:
+    """One of them, `[points, columns]`."""
+    with _opened(path) as file:
+        return file["data"][number]
+
+
 def read_labelled(path: Path, classes: int) -> tuple[torch.Tensor, torch.Tensor]:
     """A whole file as it is: `[clouds, points, 3]`, and `[clouds]` labels below `classes`."""
     with _opened(path) as file:
@@ -131,6 +157,7 @@ class HDF5Source(Source):
                 labels.append(_per_cloud(file, "label"))
                 if self.classes is not None and labels[-1].dtype.kind == "i":
                     _check_range(labels[-1], len(self.classes))
+                    labels[-1] = np.array(self.classes)[labels[-1]]
                 groups += _per_cloud(file, "group").tolist() if "group" in file else [None] * clouds
             step = max(1, _VALUES_PER_BLOCK // (points * columns))
             blocks += [_Block(path, n, min(n + step, clouds)) for n in range(0, clouds, step)]
@@ -138,10 +165,13 @@ class HDF5Source(Source):
             names += [f"{name}[{number}]" for number in range(clouds)]
             splits += [split] * clouds
 
-        up = request.up or "y"
+        up = request.up or (request.file_axis(".h5") if self.any_heading else "y")
         store, problems = fill_store(
             (self.root.resolve(), type(self), list(self.splits)[:1], self._key(request), up),
-            [stamp(b.path.name, b.start, file_stamp(b.path)) for b in blocks],
+            [
+                stamp(str(b.path.relative_to(self.root)), b.start, file_stamp(b.path))
+                for b in blocks
+            ],
             lambda number: self._read_block(blocks[number], request, up),
             request.progress,
             [block.stop - block.start for block in blocks],
@@ -160,16 +190,16 @@ class HDF5Source(Source):
             np.where(empty, -1, y),
             classes,
             {"": up},
-            None if set(splits) <= {None, TRAIN} else np.array(splits, np.int8),
+            None if len(set(splits)) < 2 else np.array(splits, np.int8),
             None if set(groups) <= {None} else number_groups(groups),
         )
         return catalog.with_classes(request.choose_classes(classes))
 
     def _numbered(self, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        if self.classes is not None and labels.dtype.kind == "i":
-            return labels, self.classes
         distinct, y = np.unique(labels, return_inverse=True)
-        return y, [str(label) for label in distinct]
+        found = [str(label) for label in distinct]
+        classes = list(dict.fromkeys([*(self.classes or ()), *found]))
+        return np.array([classes.index(name) for name in found], np.int64)[y], classes
 
     def _key(self, request: Request) -> object:
         """The part of `request` that the stored clouds depend on."""
@@ -195,20 +225,20 @@ class HDF5Source(Source):
             cloud = from_array(values, request.reading)
             cloud.attributes |= {name: array[number] for name, array in beside.items()}
             if np.isfinite(cloud.pos).all(1).any():
-                read = to_data(cloud, request.preparation.attributes)
-                clouds.append(StoredCloud(request.preparation(read, up).values, short_hash(values)))
+                read = to_data(cloud, request.reading)
+                clouds.append(StoredCloud.of(read, request.preparation, up, short_hash(values)))
             else:
                 clouds.append(NO_CLOUD)
         return clouds
 
 
 class ReleaseSource(HDF5Source):
-    """A published set, whose points are already sampled and in order. All are kept as they are."""
+    """A published set. All its points are kept, with the farthest first, as ModelNet has them."""
 
     any_heading = False
 
     def _key(self, request: Request) -> object:
-        return request.preparation.attributes
+        return request.preparation.attributes, request.columns.legacy
 
     def _prepare(
         self, data: np.ndarray, beside: dict[str, np.ndarray], request: Request, up: str
@@ -223,7 +253,23 @@ class ReleaseSource(HDF5Source):
         arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
         arrays |= {name: turn_y_up(arrays[name], up) for name in arrays.keys() & {"pos", "normal"}}
         values = np.concatenate(list(arrays.values()), 2)
+        if not request.columns.legacy:
+            _put_farthest_first(values)
         return list(map(StoredCloud, values, map(short_hash, data)))
+
+
+def _put_farthest_first(values: np.ndarray) -> None:
+    """Reorder each cloud of `[clouds, points, columns]` that is not in farthest-point order."""
+    pos, size = torch.from_numpy(values[:, :, :3]), values.shape[1]
+    checked = min(size, _POINTS_CHECKED) - 1
+    # [clouds, checked, points]: each point's distance from the first 1, 2, ... points
+    gaps = torch.cdist(pos[:, :checked].double(), pos.double()).cummin(1).values
+    taken = gaps[:, :, 1 : checked + 1].diagonal(dim1=1, dim2=2)
+    unordered = (taken < 0.9 * gaps.amax(2)).any(1).numpy()  # the rest allows for rounding
+    if unordered.any():
+        clouds, rows = Clouds.uniform(int(unordered.sum()), size), values[unordered]
+        order = thin(torch.from_numpy(rows[:, :, :3]).flatten(0, 1), clouds, clouds)
+        values[unordered] = rows.reshape(-1, rows.shape[2])[order.numpy()].reshape(rows.shape)
 
 
 def find_scan_objects(path: Path) -> HDF5Source | None:
@@ -269,7 +315,9 @@ def _splits(trains: Sequence[Path], tests: Sequence[Path]) -> dict[Path, int | N
 
 
 def _split_named(name: str) -> int | None:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    """From `train0.h5`, `myTest.h5`, `valset.h5` or `test/a.h5`, but not from `latest.h5`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = [re.sub(r"(data|set)+$", "", word) for word in re.findall(r"[a-z]+", spaced)]
     return next((SPLITS[word] for word in words if word in SPLITS), None)
 
 

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from pcgraph import io
 from pcgraph.datasets.cache import file_stamp
-from pcgraph.datasets.dataset import Catalog, CloudDataset
+from pcgraph.datasets.dataset import TEST, TRAIN, Catalog, CloudDataset
 from pcgraph.datasets.shards import fill_store, stamp
 from pcgraph.datasets.sources.base import Request, Source, number_labels
 from pcgraph.datasets.splits import by_name, hold_out
@@ -70,8 +70,8 @@ class KittiSource(Source):
     any_heading = True
 
     def __init__(self, root: Path) -> None:
-        self.root, self.title = root, f"KITTI objects in {root}, split by frame"
-        self.frames = [Path(name).stem for name in io.find_files(root / "label_2")]
+        self.root, self.title = root, f"KITTI objects in {root}"
+        self.frames = [Path(name).stem for name in io.list_folder(root / "label_2").names]
 
     def read(self, request: Request) -> Catalog:
         if set(request.preparation.attributes) - {"intensity"}:
@@ -80,7 +80,7 @@ class KittiSource(Source):
 
         def prepare(number: int) -> list[StoredCloud]:
             return [
-                StoredCloud(request.preparation(data, up).values, short_hash(data.pos.numpy()))
+                StoredCloud.of(data, request.preparation, up, short_hash(data.pos.numpy()), False)
                 if len(data.pos) >= MIN_POINTS
                 else NO_CLOUD
                 for _, _, data in boxes(root, frames[number])
@@ -103,8 +103,32 @@ class KittiSource(Source):
             request.progress.note(
                 f"Left out {sparse:,} of {len(y):,} boxes with fewer than {MIN_POINTS} points."
             )
-        catalog = Catalog(store, names, y, classes, {".bin": up}, groups=frame_of)
+        splits = None if request.columns.legacy else self._image_sets()
+        if splits is None:
+            request.progress.note(
+                "There are no ImageSets, so the split is by frame. One drive's frames can be on "
+                "both sides, which flatters the score."
+            )
+        else:
+            if unlisted := np.sum(splits < 0):
+                request.progress.note(f"Left out {unlisted:,} frames that ImageSets does not list.")
+            splits = splits[frame_of]
+            y = np.where(splits < 0, -1, y)
+        catalog = Catalog(store, names, y, classes, {".bin": up}, splits, frame_of, "frame")
         return catalog.with_classes(request.choose_classes(classes))
+
+    def _image_sets(self) -> np.ndarray | None:
+        """`[frames]`, each one's split or -1. KITTI's `test` has no labels, so `val` stands in."""
+        for folder in (self.root / "ImageSets", self.root.parent / "ImageSets"):
+            lists = {TRAIN: folder / "train.txt", TEST: folder / "val.txt"}
+            if all(path.is_file() for path in lists.values()):
+                listed = {
+                    frame.strip(): split
+                    for split, path in lists.items()
+                    for frame in read_lines(path.read_bytes())
+                }
+                return np.array([listed.get(frame, -1) for frame in self.frames], np.int8)
+        return None
 
     def hold_out(self, dataset: CloudDataset, share: float, grouped: bool) -> np.ndarray:
         """A share of all frames, so that `--classes` does not move a box to the other side."""

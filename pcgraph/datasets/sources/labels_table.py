@@ -12,7 +12,6 @@ from pcgraph import io
 from pcgraph.datasets.dataset import SPLITS, Catalog
 from pcgraph.datasets.sources.base import Request
 from pcgraph.datasets.sources.files import FileSource, LabelledFile
-from pcgraph.datasets.store import StoredCloud
 from pcgraph.errors import InputError, listing
 from pcgraph.io.columns import plain_name
 from pcgraph.io.text import read_lines
@@ -20,8 +19,8 @@ from pcgraph.io.text import read_lines
 _HEADINGS = {
     "file": ("file", "filename", "filepath", "path"),
     "label": ("label", "class", "category"),
-    "group": ("group",),
-    "split": ("split",),
+    "group": ("group", "groupid", "groupname"),
+    "split": ("split", "subset"),
 }
 # A title may take this many lines above the header.
 _TOP_LINES = 50
@@ -42,11 +41,13 @@ class LabelsTableSource(FileSource):
 
     def __init__(self, root: Path, table: Path) -> None:
         try:
-            rows = list(_read_rows(table))
+            lines = _table_lines(table)
+            rows, unused = list(_read_rows(lines)), _unused_headings(lines)
             _check_spellings(rows)
         except InputError as error:
             raise InputError(f"{table}: {error}") from None
-        names = [n for n in io.find_files(root) if not _is_same(root, n, table)]
+        found = io.list_folder(root)
+        names = [n for n in found.names if not _is_same(root, n, table)]
         finder, has_splits = _FileFinder(names), any(row.split for row in rows)
 
         files: dict[str, LabelledFile] = {}
@@ -60,23 +61,22 @@ class LabelsTableSource(FileSource):
                 continue
             if files.setdefault(name, file) != file:
                 raise InputError(f"{table}, line {row.line}: an earlier row differs on {name}.")
-        self.unlisted = [name for name in names if name not in mentioned]
         super().__init__(
             root,
             [files[n] for n in names if n in files],
             f"the files in {root}, labelled by {table}",
         )
+        if unlisted := [name for name in names if name not in mentioned]:
+            self.notes.append(f"Left out, with no label in the table: {listing(unlisted, 20)}")
+        if unused:
+            self.notes.append(f"Columns of {table.name} that are not used: {listing(unused)}")
 
     def read(self, request: Request) -> Catalog:
         request.report(self.problems, self.rows, "rows")
-        if self.unlisted:
-            request.progress.note(
-                f"Left out, with no label in the table: {listing(self.unlisted, 20)}"
-            )
         return super().read(request)
 
-    def without_a_table(self, name: str) -> StoredCloud:
-        raise InputError(f"{self.root / name}: It has a label, but no rows of x, y and z.")
+    def may_be_a_note(self, name: str, request: Request) -> bool:
+        return False  # it has a label
 
 
 def _is_same(root: Path, name: str, table: Path) -> bool:
@@ -91,10 +91,19 @@ def _labelled(name: str, row: _Row, has_splits: bool) -> LabelledFile:
     return LabelledFile(name, row.label, SPLITS.get(row.split.lower()), row.group.lower() or None)
 
 
-def _read_rows(table: Path) -> Iterator[_Row]:
+def _table_lines(table: Path) -> list[str]:
     if table.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError("Expected a text table. Save the sheet as CSV.")
-    lines = read_lines(table.read_bytes())
+    return read_lines(table.read_bytes())
+
+
+def _unused_headings(lines: list[str]) -> list[str]:
+    start, delimiter, places = _find_header(lines)
+    cells = enumerate(_cells(lines[start], delimiter))
+    return [cell.strip() for place, cell in cells if place not in places.values() and cell.strip()]
+
+
+def _read_rows(lines: list[str]) -> Iterator[_Row]:
     start, delimiter, places = _find_header(lines)
     width, found = len(_cells(lines[start], delimiter)), False
     reader = csv.reader(_rejoined(lines[start + 1 :]), delimiter=delimiter, skipinitialspace=True)
@@ -124,6 +133,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _value(cell: list[str]) -> str:
     text = unicodedata.normalize("NFC", "".join(cell).strip())
+    text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)  # a spreadsheet may write 1 as 1.0
     return "" if _NO_VALUE.fullmatch(text) else text
 
 

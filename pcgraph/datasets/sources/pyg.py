@@ -5,21 +5,24 @@ that. So the run can be resumed or scored later, from any process, without the o
 """
 
 import json
+import random
 import shutil
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 from uuid import uuid4
 
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset, Subset
 from torch_geometric.data import Data, Dataset
 
 from pcgraph import files
 from pcgraph.config.data_names import FROM_PYTHON
 from pcgraph.datasets.cache import cache_folder, cannot_write, digest
-from pcgraph.datasets.dataset import SPLITS, TRAIN, Catalog, CloudDataset
+from pcgraph.datasets.dataset import SPLITS, TRAIN, Catalog, Provenance
 from pcgraph.datasets.shards import StoreWriter
 from pcgraph.datasets.sources.base import Request, Source, check_widths, number_groups
 from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
@@ -64,7 +67,7 @@ class SavedSource(Source):
             saved["names"],
             np.array(saved["labels"], np.int64),
             saved["classes"],
-            {"": saved["up"]},
+            saved["axes"],
             None if set(saved["splits"]) <= {TRAIN} else np.array(saved["splits"], np.int8),
             None if set(saved["groups"]) <= {None} else number_groups(saved["groups"]),
         )
@@ -100,7 +103,7 @@ class PyGSource(SavedSource):
     @property
     def has_features(self) -> bool:
         """Whether the clouds have an `x`, going by the first."""
-        with torch.random.fork_rng([]):
+        with _seeded():
             return getattr(next(self._items())[2], "x", None) is not None
 
     def _items(self) -> Iterator[tuple[str, int, Any]]:
@@ -110,9 +113,7 @@ class PyGSource(SavedSource):
     def read(self, request: Request) -> Catalog:
         partial = cache_folder("python") / f"{uuid4().hex}{files.PARTIAL}"
         try:
-            # Seeded, so that a dataset that samples its points gives the same ones next time.
-            with StoreWriter.open(partial) as writer, torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)
+            with StoreWriter.open(partial) as writer, _seeded():
                 saved = self._write(writer, request)
                 writer.save()
             # Not by `points`: the hashes show whether that made any difference.
@@ -135,32 +136,41 @@ class PyGSource(SavedSource):
 
     def _write(self, writer: StoreWriter, request: Request) -> dict[str, Any]:
         """Prepare each cloud into `writer`, and return all else that is known of them."""
-        own = all(isinstance(part, CloudDataset) for part in self.parts.values())
-        up, preparation = request.up or ("y" if own else request.file_axis("")), request.preparation
+        up, preparation = request.up or request.file_axis(""), request.preparation
         total, largest = sum(map(len, self.parts.values())), 0
+        axes: dict[str, str] = {}
         names, labels, splits, groups, problems = [], [], [], [], []
+        classes = next(
+            filter(None, (_class_names(part, 0) for part in self.parts.values() if len(part))), []
+        )
         for key, (split, number, data) in enumerate(self._items()):
             place = f"{split if len(self.parts) > 1 else 'data'}[{number}]"
+            # One of our own datasets has turned its clouds y up, and knows what its files had.
+            known, part = Provenance.of(data), self.parts[split]
             try:
-                read = to_data(from_data(data, preparation.attributes), preparation.attributes)
-                label = _label(data, self._class_names(split))
-                cloud = StoredCloud(preparation(read, up).values, _origin(data))
+                read = to_data(from_data(data, preparation.attributes), request.reading)
+                label = _label(
+                    data, known.classes if known else _class_names(part, number) or classes
+                )
+                origin = known.origin if known else _origin(part, number, data)
+                cloud = StoredCloud.of(read, preparation, "y" if known else up, origin)
                 largest = max(largest, MAX_POINTS if "face" in read else len(read.pos))
             except InputError as error:
                 problems.append(f"{place}: {error}")
                 label, cloud = None, NO_CLOUD
             writer.append([cloud], key)
-            name = getattr(data, "path", None) or getattr(data, "name", None)
+            axes |= known.axes if known else {"": up}
+            name = getattr(data, "path", None) or getattr(data, "name", known and known.name)
+            group: Any = getattr(data, "group", known and known.group)
             names.append(name if isinstance(name, str) else place)
             labels.append(label)
             splits.append(SPLITS[split])
-            groups.append(None if (g := getattr(data, "group", None)) is None else str(g))
+            groups.append(None if group is None else str(np.ravel(group).tolist()))
             request.progress.advance("Preparing", key + 1, total, f"{key + 1:,}/{total:,}")
         request.report(problems, total, "clouds")
 
-        # Numbers in their own order, so that a model's outputs line up with `y`.
-        named = self._class_names(next(iter(self.parts)))
-        order: dict[Any, int] = {name: place for place, name in enumerate(named)}
+        # Numbers and a dataset's names in their own order, so that outputs line up with `y`.
+        order: dict[Any, int] = {name: place for place, name in enumerate(classes)}
         found = sorted(
             set(labels) - {None}, key=lambda c: (isinstance(c, str), order.get(c, -1), c)
         )
@@ -172,22 +182,49 @@ class PyGSource(SavedSource):
             "splits": splits,
             "groups": groups,
             "up": up,
+            "axes": axes,
             "points": preparation.points,
             "largest": largest,
             "normalize": preparation.normalize,
             "features": preparation.attributes,
         }
 
-    def _class_names(self, split: str) -> list[str]:
-        """The `classes` of this split's dataset or, where it has none, of another split's."""
-        for part in (self.parts[split], *self.parts.values()):
-            classes = getattr(getattr(part, "dataset", part), "classes", None)  # torch's Subset
-            if isinstance(classes, list | tuple):
-                return [str(name) for name in classes]
-        return []
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """So that a dataset that samples its points gives the same ones next time."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                seed(0)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
-def _origin(data: Any) -> int:
+def _unwrapped(part: Any, number: int) -> tuple[Any, int]:
+    """The dataset that an item really is in, and its place there."""
+    if isinstance(part, Subset):
+        return _unwrapped(part.dataset, int(part.indices[number]))
+    if isinstance(part, ConcatDataset):
+        inner = bisect_right(part.cumulative_sizes, number)
+        return _unwrapped(part.datasets[inner], number - [0, *part.cumulative_sizes][inner])
+    return part, number
+
+
+def _class_names(part: Any, number: int) -> list[str]:
+    classes = getattr(_unwrapped(part, number)[0], "classes", None)
+    return [str(name) for name in classes] if isinstance(classes, list | tuple | np.ndarray) else []
+
+
+def _origin(part: Any, number: int, data: Any) -> int:
+    """Of the item as it was before the dataset's transform, which may be random."""
+    dataset, number = _unwrapped(part, number)
+    if isinstance(dataset, Dataset) and dataset.transform is not None:
+        stored = dataset.get(dataset.indices()[number])
+        data = stored if getattr(stored, "pos", None) is not None else data
     given = [v for key in ("pos", "x", "face") if (v := getattr(data, key, None)) is not None]
     return short_hash(*(torch.as_tensor(values).double().numpy(force=True) for values in given))
 

@@ -13,6 +13,7 @@ from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.archives import is_archive, unpack
 from pcgraph.datasets.dataset import TEST
 from pcgraph.datasets.sources.base import Request, Source
+from pcgraph.datasets.sources.hdf5 import holds_a_set
 from pcgraph.datasets.splits import TEST_SHARE, own_split
 from pcgraph.errors import InputError
 from pcgraph.inference.held_out import OtherData, load_held_out
@@ -113,20 +114,20 @@ def _clouds(
 ) -> list[tuple[str, CloudBatch]]:
     """Up to `count` clouds, each with its title."""
     path = Path(str(source.data))
-    if path.suffix.lower() in io.SUFFIXES and not path.is_dir():
+    if suffix_of(path.name) in io.SUFFIXES and not path.is_dir() and not holds_a_set(path):
         return [_file(path, request)]
     try:
         found = find_source(str(source.data), source.labels, request.progress)
     except InputError:  # perhaps files that have no classes
         folder = unpack(path, request.progress) if is_archive(path) else path
-        if source.labels or not (names := io.find_files(folder)):
+        if source.labels or not (names := io.list_folder(folder).names):
             raise
         return [_file(folder / name, request) for name in names[:count]]
     return _examples(found, request, count, predictor)
 
 
 def _file(path: Path, request: Request) -> tuple[str, CloudBatch]:
-    data = io.read(path, request.reading, request.preparation.attributes)
+    data = io.read(path, request.reading)
     prepared = request.preparation(data, request.up or request.file_axis(suffix_of(path.name)))
     return path.name, request.preparation.pack([prepared.values])
 
