@@ -53,7 +53,7 @@ def signature(data: Data, preparation: Preparation) -> np.ndarray:
 
 
 def _feature_moments(values: np.ndarray, places: np.ndarray) -> list[float]:
-    """How `[points]` values are spread, in all and over `places`. Clouds on one grid differ only so."""
+    """How `[points]` values are spread over `places`, which tells apart clouds on one grid."""
     spread = values.std() or 1.0
     standard = (values - values.mean()) / spread
     waves = [standard @ np.cos(frequency * places) / len(values) for frequency in (1, 3, 7, 15)]
