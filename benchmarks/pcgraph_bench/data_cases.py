@@ -41,7 +41,8 @@ def _write_meshes(folder: Path) -> Path:
 
     for number in range(200):
         mesh = trimesh.creation.icosphere(2 + number % 3).apply_scale(1 + torch.rand(3).numpy())
-        path = folder / f"ball/{'train' if number % 5 else 'test'}/ball_{number:04}.off"
+        name, split = ("ball", "egg")[number % 2], "train" if number % 5 else "test"
+        path = folder / f"{name}/{split}/{name}_{number:04}.off"
         path.parent.mkdir(parents=True, exist_ok=True)
         mesh.export(path, digits=6)
     return folder
