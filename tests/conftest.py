@@ -9,7 +9,6 @@ import torch
 import pcgraph
 from pcgraph.config import plugins, registry
 from pcgraph_cli.app import run
-from samples import tiny, write_scans
 
 HAS_CLUSTER, HAS_TRITON = (find_spec(name) is not None for name in ("torch_cluster", "triton"))
 
@@ -92,11 +91,17 @@ def data_dependent_sizes():
 
 @pytest.fixture(scope="session")
 def scans(tmp_path_factory):
+    from samples import (
+        write_scans,
+    )  # not above: it may load Triton, which must see its switch first
+
     return write_scans(tmp_path_factory.mktemp("scans"))
 
 
 @pytest.fixture(scope="session")
 def scan_run(scans, tmp_path_factory):
     """A finished run that tells the scans apart."""
+    from samples import tiny
+
     settings = tiny(data=str(scans), epochs=30, dropout=0, select="final")
     return pcgraph.train(settings, tmp_path_factory.mktemp("runs") / "scans")

@@ -113,8 +113,9 @@ class StoreWriter:
             for leftover in folder.glob(f".*{files.PARTIAL}"):
                 leftover.unlink()
             index, path = _sound_entries(folder), folder / CLOUDS
-            live = index if wanted is None else index[np.isin(index["key"], wanted)]
-            if path.exists() and path.stat().st_size > 2 * 4 * live["size"] @ live["width"]:
+            live = index["size"] * index["width"]
+            live = live if wanted is None else live[np.isin(index["key"], wanted)]
+            if path.exists() and path.stat().st_size > 2 * 4 * live.sum():
                 (folder / INDEX_FILE).unlink(missing_ok=True)
                 path.unlink()  # not truncated, because another run may have it mapped
                 index = index[:0]
@@ -149,9 +150,13 @@ class StoreWriter:
         """The clouds with these keys, in their order. Those that are missing have no points."""
         if self._unsaved or not _is_current(self.folder):
             self.save()
-        index, known = np.zeros(len(keys), INDEX), np.isin(keys, self.index["key"])
-        order = self.index["key"].argsort()
-        index[known] = self.index[order[self.index["key"].searchsorted(keys[known], sorter=order)]]
+        index = self.index
+        if not np.array_equal(index["key"], keys):  # or it needs no copy, and it may be large
+            order, known = index["key"].argsort(), np.isin(keys, index["key"])
+            places = order[index["key"].searchsorted(keys[known], sorter=order)]
+            index = np.zeros(len(keys), INDEX)
+            for name in INDEX.names or ():
+                index[name][known] = self.index[name][places]
         return Store.mapped(self.file, index)
 
 

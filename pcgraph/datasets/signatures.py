@@ -10,7 +10,7 @@ SIGNATURE_WIDTH = 19
 # Signatures are scaled so that two samplings of one surface differ by about 0.3. Rounding a shape
 # to a thousandth of its size moves one by about 0.001.
 _TOLERANCE = 0.005
-_NEIGHBOURS = 4
+_NEIGHBOURS, _QUERIES_AT_ONCE = 4, 10_000
 # No two distinct vertices of a real mesh have the same product with this.
 _SKEW = np.array([1.0, np.sqrt(2), np.pi])
 
@@ -73,14 +73,22 @@ def matching_pairs(signatures: np.ndarray) -> np.ndarray:
         return np.empty((2, 0), np.int64)
     from scipy.spatial import KDTree
 
-    # Many equal rows would all have the same few neighbours, and hide others behind them.
-    distinct, firsts, inverse = np.unique(signatures[rows], True, True, axis=0)
-    _, found = KDTree(distinct).query(
-        distinct, _NEIGHBOURS, p=np.inf, distance_upper_bound=_TOLERANCE
-    )
-    near, place = np.nonzero(found < len(distinct))
-    equal = [rows, rows[firsts[inverse.ravel()]]]
-    return np.hstack([equal, [rows[firsts[near]], rows[firsts[found[near, place]]]]])
+    # In a large set these arrays are a run's peak of memory, so columns that never vary are left
+    # out. So are equal rows, which would fill each other's few neighbours and hide the rest.
+    columns = [0, *np.flatnonzero(np.ptp(signatures, axis=0)[1:]) + 1]
+    mixed = sum(signatures[rows, n].astype(np.float64) * np.sqrt(n + np.pi) for n in columns)
+    equal = rows[pairs_of_equal(np.asarray(mixed))]
+    distinct = rows[equal[0] == equal[1]]
+    points = np.empty((len(distinct), len(columns)))
+    for place, column in enumerate(columns):
+        points[:, place] = signatures[distinct, column]
+    tree, pairs = KDTree(points), [equal[:, equal[0] != equal[1]]]
+    for start in range(0, len(points), _QUERIES_AT_ONCE):
+        queries = points[start : start + _QUERIES_AT_ONCE]
+        _, found = tree.query(queries, _NEIGHBOURS, p=np.inf, distance_upper_bound=_TOLERANCE)
+        near, rank = np.nonzero(found[:, 1:] < len(points))  # the first is the row itself
+        pairs.append(distinct[np.stack([start + near, found[near, rank + 1]])])
+    return np.hstack(pairs)
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
