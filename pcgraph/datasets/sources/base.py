@@ -89,7 +89,8 @@ class Source:
     def hold_out(self, dataset: CloudDataset, share: float, grouped: bool) -> np.ndarray:
         """`[clouds]`, true for those to test on, where the data has no split of its own."""
         y, groups = dataset.y.numpy(), groups_of(dataset, grouped)
-        return hold_out(y, groups, by_name(dataset.names), share)
+        names = (dataset.catalog.names[int(n)] for n in dataset.numbers)  # never all in memory
+        return hold_out(y, groups, by_name(names), share)
 
 
 def check_widths(names: Sequence[str], store: Store) -> None:

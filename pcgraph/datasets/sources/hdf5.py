@@ -1,10 +1,11 @@
 """HDF5 files of `data` and `label`: ModelNet40's release, ScanObjectNN, and users' own."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -41,6 +42,25 @@ class _Block(NamedTuple):
     path: Path
     start: int
     stop: int
+
+
+class _Names(Sequence[str]):
+    """`a.h5[0]`, `a.h5[1]` and so on, made when they are asked for: a set may have millions."""
+
+    def __init__(self) -> None:
+        self.files: list[str] = []
+        self.starts = [0]
+
+    def add(self, file: str, clouds: int) -> None:
+        self.files.append(file)
+        self.starts.append(self.starts[-1] + clouds)
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, number: Any) -> Any:
+        file = bisect_right(self.starts, number) - 1
+        return f"{self.files[file]}[{number - self.starts[file]}]"
 
 
 @contextmanager
@@ -149,7 +169,7 @@ class HDF5Source(Source):
         self.root, self.splits, self.classes, self.title = root, splits, classes, title
 
     def read(self, request: Request) -> Catalog:
-        blocks, names, labels, splits = [], [], [], []
+        blocks, names, labels, splits = [], _Names(), [], []
         groups: list[object] = []
         for path, split in self.splits.items():
             with _opened(path) as file:
@@ -161,8 +181,7 @@ class HDF5Source(Source):
                 groups += _per_cloud(file, "group").tolist() if "group" in file else [None] * clouds
             step = max(1, _VALUES_PER_BLOCK // (points * columns))
             blocks += [_Block(path, n, min(n + step, clouds)) for n in range(0, clouds, step)]
-            name = path.relative_to(self.root).as_posix()
-            names += [f"{name}[{number}]" for number in range(clouds)]
+            names.add(path.relative_to(self.root).as_posix(), clouds)
             splits += [split] * clouds
 
         up = request.up or (request.file_axis(".h5") if self.any_heading else "y")
