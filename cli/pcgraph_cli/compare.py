@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pcgraph.config.checks import check_data
 from pcgraph.errors import InputError
 from pcgraph.reporting.intervals import interval_text
 from pcgraph.runs.folder import Run
@@ -33,7 +34,7 @@ def compare(
     """Say how runs differ, and whether one is better on the test clouds that they share."""
     if len([Run(run) for run in runs]) < 2:
         raise InputError("Expected at least two runs to compare.")
-    options.check_data(data, labels)
+    check_data(data, labels)
 
     from pcgraph.inference import comparison
     from pcgraph.inference.held_out import OtherData

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pcgraph.config.checks import check_data
 from pcgraph.reporting.intervals import interval_text, wilson_interval
 from pcgraph.runs.folder import Run
 from pcgraph_cli import options
@@ -63,7 +64,7 @@ def evaluate(
 ) -> None:
     """Score a run on its test set, overall and by class."""
     Run(run)
-    options.check_data(data, labels)
+    check_data(data, labels)
     options.check_plot(plot)
 
     from pcgraph.inference import robustness

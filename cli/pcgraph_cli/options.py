@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer.core import TyperCommand
 
-from pcgraph.config.data_names import require_data
 from pcgraph.config.options import Option, option_name
 from pcgraph.config.registry import AUGMENTATIONS, LOSSES, MODELS, all_options
 from pcgraph.config.settings import Settings
@@ -106,14 +105,6 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 def given(settings: dict[str, Any]) -> dict[str, Any]:
     """The options that were given."""
     return {name: value for name, value in settings.items() if value is not None}
-
-
-def check_data(data: str | None, labels: str | None) -> None:
-    """Before torch is loaded, so that a mistyped path fails at once."""
-    if data is not None:
-        require_data(data)
-    if labels is not None and not Path(labels).expanduser().is_file():
-        raise InputError(f"--labels: there is no file {labels}.")
 
 
 def check_plot(plot: Path | None) -> None:

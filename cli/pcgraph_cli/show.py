@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pcgraph.config.checks import check_data
 from pcgraph.errors import InputError
 from pcgraph.runs.folder import RECORD, Run
 from pcgraph_cli import options
@@ -48,7 +49,7 @@ def show(
         raise InputError(f"{source} is a run. Pass it as --run, or add --mistakes.")
     if run is not None:
         Run(run)
-    options.check_data(source, labels)
+    check_data(source, labels)
 
     from pcgraph.inference import viewing
     from pcgraph.inference.held_out import OtherData

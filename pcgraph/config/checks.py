@@ -25,9 +25,15 @@ def check_names(settings: Settings) -> None:
         known = [option_name(key) for key in (*Settings.model_fields, *all_options())]
         hint = did_you_mean(option_name(name), known)
         raise InputError(f"There is no setting {option_name(name)}. {hint}")
-    require_data(settings.data)
-    if settings.labels is not None and not Path(settings.labels).expanduser().is_file():
-        raise InputError(f"--labels: there is no file {settings.labels}.")
+    check_data(settings.data, settings.labels)
+
+
+def check_data(data: str | None, labels: str | None) -> None:
+    """Before torch is loaded, so that a mistyped path fails at once."""
+    if data is not None:
+        require_data(data)
+    if labels is not None and not Path(labels).expanduser().is_file():
+        raise InputError(f"--labels: there is no file {labels}.")
 
 
 def check_together(settings: Settings) -> None:
