@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pcgraph.datasets.dataset import TEST, CloudDataset
+from pcgraph.datasets.dataset import CloudDataset
 from pcgraph.datasets.layouts import find_source
 from pcgraph.datasets.sources.base import Request
-from pcgraph.datasets.splits import TEST_SHARE, identical_shapes, own_split
+from pcgraph.datasets.splits import identical_shapes
 from pcgraph.io.columns import ColumnNames, Columns
 from pcgraph.transforms import Preparation
 
@@ -50,9 +50,7 @@ def load(
     request = Request(preparation, _names(classes) or None, up, Columns.parse(columns), skip_bad)
     source = find_source(data, labels)
     dataset = CloudDataset(source.read(request), preparation, transform=transform)
-    test = own_split(dataset, TEST)
-    if not test.any():
-        test = source.hold_out(dataset, TEST_SHARE, grouped=True)
+    test = source.default_test(dataset)
     return dataset.subset(~test if train else test)
 
 

@@ -7,8 +7,8 @@ from itertools import compress
 import numpy as np
 
 from pcgraph.config.data_names import MODELNET10, usual_up_axis
-from pcgraph.datasets.dataset import Catalog, CloudDataset
-from pcgraph.datasets.splits import by_name, groups_of, hold_out
+from pcgraph.datasets.dataset import TEST, Catalog, CloudDataset
+from pcgraph.datasets.splits import TEST_SHARE, by_name, groups_of, hold_out, own_split
 from pcgraph.datasets.store import Store
 from pcgraph.errors import InputError, did_you_mean
 from pcgraph.io.columns import Columns
@@ -91,6 +91,11 @@ class Source:
         y, groups = dataset.y.numpy(), groups_of(dataset, grouped)
         names = (dataset.catalog.names[int(n)] for n in dataset.numbers)  # never all in memory
         return hold_out(y, groups, by_name(names), share)
+
+    def default_test(self, dataset: CloudDataset) -> np.ndarray:
+        """`[clouds]`, true for the data's own test split or, without one, the usual hold-out."""
+        own = own_split(dataset, TEST)
+        return own if own.any() else self.hold_out(dataset, TEST_SHARE, grouped=True)
 
 
 def check_widths(names: Sequence[str], store: Store) -> None:

@@ -11,10 +11,8 @@ from pcgraph import io
 from pcgraph.config.data_names import usual_up_axis
 from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.archives import is_archive, unpack
-from pcgraph.datasets.dataset import TEST
 from pcgraph.datasets.sources.base import Request, Source
 from pcgraph.datasets.sources.hdf5 import holds_a_set
-from pcgraph.datasets.splits import TEST_SHARE, own_split
 from pcgraph.errors import InputError
 from pcgraph.inference.held_out import OtherData, load_held_out
 from pcgraph.inference.predictor import Predictor
@@ -137,8 +135,7 @@ def _examples(
 ) -> list[tuple[str, CloudBatch]]:
     """Test clouds, one of each class in turn."""
     clouds = CloudDataset(source.read(request), request.preparation)
-    is_test = own_split(clouds, TEST)
-    is_test = is_test if is_test.any() else source.hold_out(clouds, TEST_SHARE, grouped=True)
+    is_test = source.default_test(clouds)
     clouds = clouds.subset(is_test) if is_test.any() else clouds
     if predictor is not None and len(known := clouds.with_classes(predictor.classes)):
         clouds = known
