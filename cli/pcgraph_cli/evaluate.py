@@ -42,13 +42,12 @@ def evaluate(
     labels: options.Labels = None,
     columns: options.Columns = None,
     up: options.Up = None,
+    outliers: options.Outliers = None,
     skip_bad: options.SkipBad = False,
     mistakes: Annotated[
         bool, typer.Option("--mistakes", help="Also list the clouds that it gets wrong.")
     ] = False,
-    votes: Annotated[
-        int, typer.Option(min=1, help="Also score the mean over this many views.")
-    ] = 1,
+    votes: options.Votes = 1,
     corruptions: Annotated[
         bool, typer.Option("--corruptions", help="Also score seven corruptions at five levels.")
     ] = False,
@@ -72,7 +71,7 @@ def evaluate(
     from pcgraph.inference.predictor import Predictor
 
     with shown(err) as progress:
-        predictor = Predictor(run, device, progress=progress)
+        predictor = Predictor(run, device, None, progress, outliers)
         other, task = OtherData(data, labels, columns, up, skip_bad), predictor.task
         held_out = load_held_out(predictor, other, progress)
         outcomes = held_out.outcomes()
@@ -85,10 +84,13 @@ def evaluate(
         if votes > 1:
             voted = robustness.voted_outcomes(held_out, votes)
             found["voting"] = held_out.summary(voted) | {"votes": votes}
+        outliers = outliers or predictor.settings.outliers
         if modelnet_c:
-            found["corruptions"] = robustness.modelnet_c(predictor, modelnet_c, progress) | flag
+            found["corruptions"] = (
+                robustness.modelnet_c(predictor, modelnet_c, outliers, progress) | flag
+            )
         elif corruptions:
-            found["corruptions"] = robustness.under_corruption(held_out, progress) | flag
+            found["corruptions"] = robustness.under_corruption(held_out, outliers, progress) | flag
 
     if as_json:
         print(json.dumps(found, indent=1))
@@ -133,6 +135,7 @@ def _show_corruptions(task: "Task", corrupted: dict[str, Any]) -> None:
         f"Mean {name} under corruption {corrupted['mean']:.2%} (95% interval {interval}){error}",
         "bold",
     )
+    say(f"The corrupted clouds were scored with --outliers {corrupted['outliers']}.")
 
 
 def _plot(task: "Task", corrupted: dict[str, Any], path: Path) -> None:

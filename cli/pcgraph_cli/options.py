@@ -33,6 +33,13 @@ OtherData = Annotated[
     str | None, typer.Option(help="Other data, with classes matched by name.", metavar="PATH")
 ]
 Labels = Annotated[str | None, typer.Option(help=_FIELDS["labels"].description, metavar="FILE")]
+Outliers = Annotated[
+    Literal["drop", "keep"] | None,
+    typer.Option(help="A scan's missing returns and stray points (drop, or as in training)."),
+]
+Votes = Annotated[
+    int, typer.Option(min=1, help="Average over this many copies, scaled or turned as in training.")
+]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help=_FIELDS["skip_bad"].description)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")]
 

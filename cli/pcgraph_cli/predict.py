@@ -9,12 +9,12 @@ import typer
 
 from pcgraph import files
 from pcgraph.errors import InputError, listing
-from pcgraph.reporting.tables import csv_text
+from pcgraph.reporting.tables import Table, csv_text
 from pcgraph.reporting.text import printable
 from pcgraph.runs.folder import Run
-from pcgraph_cli.options import Columns, Device, Json, RunName, Up
+from pcgraph_cli.options import Columns, Device, Json, Outliers, RunName, Up, Votes
 from pcgraph_cli.progress import shown
-from pcgraph_cli.terminal import err, show_table, warn
+from pcgraph_cli.terminal import err, say, show_table, warn
 
 
 def predict(
@@ -25,6 +25,8 @@ def predict(
     top: Annotated[int, typer.Option(min=1, help="How many classes to list.")] = 3,
     columns: Columns = None,
     up: Up = None,
+    outliers: Outliers = None,
+    votes: Votes = 1,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
     embeddings: Annotated[
@@ -48,34 +50,21 @@ def predict(
     from pcgraph.inference.predictor import Predictor
 
     with shown(err) as progress:
-        predictor = Predictor(run, device, progress=progress)
-        found, errors = predictor.predict_files(inputs, up, progress, columns)
-    ranked = {str(path): list(p.probabilities.items())[:top] for path, p in found.items()}
+        predictor = Predictor(run, device, None, progress, outliers)
+        found, errors = predictor.predict_files(inputs, up, progress, columns, votes)
+    rows = [_as_object(path, prediction, top) for path, prediction in found.items()]
     if as_json:
-        print(json.dumps([_as_object(*item) for item in ranked.items()], indent=1))
+        print(json.dumps(rows, indent=1))
     elif as_csv:
-        places = range(2, 1 + max(map(len, ranked.values()), default=1))
-        headings = [
-            "file",
-            "label",
-            "probability",
-            *(f"{h}_{n}" for n in places for h in ("label", "probability")),
-        ]
-        rows = [
-            [printable(f), *(c for label, p in best for c in (printable(label), p))]
-            for f, best in ranked.items()
-        ]
-        sys.stdout.write(csv_text([headings, *rows]))
-    elif ranked:
-        cells = {
-            file: [f"{label} {share:.1%}" for label, share in best] for file, best in ranked.items()
-        }
-        table = [(file, first, ", ".join(rest)) for file, (first, *rest) in cells.items()]
-        show_table([("file", "class", "runners-up"), *table], left=3)
+        sys.stdout.write(csv_text(_as_csv(rows)))
+    elif rows:
+        _show(rows, with_up=predictor.up_finder is not None and up is None)
     if embeddings and found:
         with files.replacing(embeddings) as file:
             np.savez(
-                file, files=list(ranked), embeddings=np.stack([p.embedding for p in found.values()])
+                file,
+                files=list(map(str, found)),
+                embeddings=np.stack([p.embedding for p in found.values()]),
             )
     for error in errors:
         warn(printable(f"Error: {error}"), "red")
@@ -83,6 +72,31 @@ def predict(
         raise typer.Exit(1)
 
 
-def _as_object(file: str, best: list[tuple[str, float]]) -> dict[str, Any]:
+def _as_object(file: Path, prediction: Any, top: int) -> dict[str, Any]:
+    best = list(prediction.probabilities.items())[:top]
     first, *rest = ({"label": label, "probability": share} for label, share in best)
-    return {"file": file, **first, "runners_up": rest}
+    verdict = {"known": prediction.known, "up": prediction.up}
+    return {"file": str(file), **first, **verdict, "runners_up": rest}
+
+
+def _as_csv(rows: list[dict[str, Any]]) -> Table:
+    others = range(2, 2 + len(rows[0]["runners_up"]) if rows else 0)
+    ranks = [f"{heading}_{n}" for n in others for heading in ("label", "probability")]
+    table: Table = [["file", "label", "probability", *ranks, "known", "up"]]
+    for row in rows:
+        best = (row, *row["runners_up"])
+        cells = [cell for one in best for cell in (printable(one["label"]), one["probability"])]
+        known = "" if row["known"] is None else json.dumps(row["known"])
+        table.append([printable(row["file"]), *cells, known, row["up"]])
+    return table
+
+
+def _show(rows: list[dict[str, Any]], with_up: bool) -> None:
+    table: Table = [["file", "class", "runners-up", "up"]]
+    for row in rows:
+        best = [f"{one['label']} {one['probability']:.1%}" for one in (row, *row["runners_up"])]
+        first, *rest = ["unknown", *best] if row["known"] is False else best
+        table.append([row["file"], first, ", ".join(rest), row["up"]])
+    show_table([row[: 3 + with_up] for row in table], left=4)
+    if any(row["known"] is False for row in rows):
+        say("An unknown cloud is like nothing in training, so its runners-up mean little.")

@@ -36,6 +36,7 @@ def show(
     labels: options.Labels = None,
     columns: options.Columns = None,
     up: options.Up = None,
+    outliers: options.Outliers = None,
 ) -> None:
     """Draw clouds as a model sees them, or a run's mistakes: pcgraph show RUN --mistakes"""
     if source is None and labels is not None:
@@ -56,5 +57,5 @@ def show(
 
     with shown(err) as progress:
         data = OtherData(source, labels, columns, up)
-        if path := viewing.show(data, out, run, count, points, mistakes, progress):
+        if path := viewing.show(data, out, run, count, points, mistakes, progress, outliers):
             say(f"Drawn in {path}")

@@ -1,6 +1,6 @@
 """Which value a setting gets: the user's, else the `--init` run's, the recipe's or a default."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from inspect import Parameter
 from typing import Any
@@ -65,8 +65,19 @@ def unused_options(settings: Settings) -> set[str]:
     return settings.options.keys() & all_options(LOSSES, AUGMENTATIONS).keys() - used
 
 
+def default_recipe(named: Collection[str], own_data: bool) -> str | None:
+    """The recipe for a user who has `named` these settings. None means theirs or the model's."""
+    if "recipe" in named or "model" in named:
+        return None
+    if "init" in named:
+        return "scans"
+    return "scans" if own_data and all_options(MODELS).keys().isdisjoint(named) else None
+
+
 def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     """Settings with every choice made, so that a saved run does not depend on later defaults.
+
+    Only `epochs` can be left open, by a recipe that sizes them to the data.
 
     Args:
         given: The user's settings, over those that come from the `--init` run.
@@ -78,8 +89,8 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     chosen = Settings.of(recipe | given)
 
     defaults: Values = _option_defaults(chosen) | {"normalize": "sphere", "features": ()}
-    defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
     defaults["val"] = 0.1 if chosen.select == "best-val" else 0.0
+    defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
     if chosen.init is not None:
         defaults["lr"] /= 10  # the full rate would wash out what was learnt
     if chosen.data == "shapes" and recipe_name is None:

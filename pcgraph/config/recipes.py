@@ -15,30 +15,35 @@ class Recipe(NamedTuple):
 _FULL_SIZE = {"points": 1024, "epochs": 250}
 _POINTNET_FAMILY = {"optimizer": "adam", "schedule": "step", "loss": "ce", "jitter_clip": 0.05}
 
+_FAST = {
+    "model": "dgcnn",
+    "k": 16,
+    "widths": (64, 128, 256),
+    "strides": (4, 2, 2),
+    "embedding": 256,
+    "head": (256,),
+    "dropout": 0.3,
+    "points": 512,
+    "sampling": "varied",
+    "augment": ("scale", "translate"),
+    "scale_limit": 1.25,
+    "translate_limit": 0.1,
+    "jitter_clip": 0.02,
+    "loss": "smooth",
+    "optimizer": "muon",
+    "schedule": "cosine",
+    "select": "final",
+}
+_AS_SCANNED = ("view", "occlude", "rings", "sparse", "clutter", "rotate", "tilt", "scale", "noise")
+
 RECIPES = {
     "fast": Recipe(
         "The most accuracy for the time: a small DGCNN that thins its points.",
-        {
-            "model": "dgcnn",
-            "k": 16,
-            "widths": (64, 128, 256),
-            "strides": (4, 2, 2),
-            "embedding": 256,
-            "head": (256,),
-            "dropout": 0.3,
-            "points": 512,
-            "sampling": "varied",
-            "augment": ("scale", "translate"),
-            "scale_limit": 1.25,
-            "translate_limit": 0.1,
-            "jitter_clip": 0.02,
-            "loss": "smooth",
-            "optimizer": "muon",
-            "schedule": "cosine",
-            "epochs": 80,
-            "batch_size": 64,
-            "select": "final",
-        },
+        _FAST | {"epochs": 80, "batch_size": 64},
+    ),
+    "scans": Recipe(
+        "For real scans: trains on partial, sparse and noisy copies, for epochs to suit the data.",
+        _FAST | {"augment": _AS_SCANNED, "val": 0.1},
     ),
     "dgcnn": Recipe(
         "As published by Wang et al., 2019.",
@@ -77,6 +82,11 @@ RECIPES = {
         },
     ),
 }
+
+
+def epochs_for(clouds: int) -> int:
+    """For a recipe that names none. On two cores 100 clouds take a minute, and 10,000 take 12."""
+    return max(10, min(400, round(1800 / max(clouds, 1) ** (1 / 3))))
 
 
 def recipe_named(name: str) -> Recipe:

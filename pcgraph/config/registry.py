@@ -119,13 +119,47 @@ LOSSES = Registry(
     },
 )
 
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+# The augmentations that imitate a sensor. Each has the share of the clouds that it changes.
+SCANNING = {
+    name: Entry(
+        f"pcgraph.transforms.scanning:{name}",
+        {f"{name}_share": Option(_Share, f"The share of clouds that {what}.")},
+    )
+    for name, what in {
+        "view": "view shows from one side (0.5)",
+        "occlude": "occlude cuts a part off (0.2)",
+        "rings": "rings gives a LiDAR's lines (0.25)",
+        "sparse": "sparse thins at random (0.15)",
+        "clutter": "clutter gives a floor or a wall (0.1)",
+    }.items()
+}
+
+
+def _augmentation(name: str, **options: Option) -> dict[str, Entry]:
+    return {name: Entry(f"pcgraph.transforms.augmentation:{name}", options)}
+
+
 # They are applied in this order, and users' own come after them.
 AUGMENTATIONS = Registry(
     "augment",
-    {
-        name: Entry(f"pcgraph.transforms.augmentation:{name}")
-        for name in ("rotate", "scale", "translate", "jitter", "shuffle")
-    },
+    SCANNING
+    | _augmentation("rotate")
+    | _augmentation(
+        "tilt",
+        tilt_limit=Option(
+            Annotated[float, Field(gt=0, le=180)],
+            "The largest tilt in degrees (10; any pose: 180).",
+        ),
+    )
+    | _augmentation("scale")
+    | _augmentation("translate")
+    | _augmentation("jitter")
+    | _augmentation(
+        "noise", noise_limit=Option(_Share, "The largest sigma of noise, in radii (0.02).")
+    )
+    | _augmentation("shuffle"),
 )
 
 REGISTRIES: dict[str, Registry[Any]] = {

@@ -63,13 +63,14 @@ class Settings(BaseModel):
         "Name a table's columns in order (_,intensity,x,y,z), or map its header (x=east,y=north)."
     )
     features: Listed[str] | None = _data(
-        "Extra inputs: normals, color, intensity, or any column, PLY property or LAS dimension."
+        "Extra inputs: normals, color, intensity, size, or any column, PLY property or LAS field."
     )
     scale_features: bool = _data("Standardise features by the training data's statistics.", True)
     classes: NonEmpty[str] | None = _data("The classes to keep: modelnet10, or names.")
     points: int | None = _data("Points per cloud (1024; shapes: 256).", ge=1, le=1_000_000)
     up: Literal["x", "y", "z"] | None = _data("The files' up axis (the layout's or the format's).")
     normalize: Literal["sphere", "center"] | None = _data("Fit the unit sphere, or keep real size.")
+    outliers: Literal["drop", "keep"] = _data("A scan's missing returns and stray points.", "drop")
     skip_bad: bool = _data("Leave out files that cannot be read.", False)
     legacy_reading: bool = _data("Read the data as pcgraph 0.2 did, to repeat a run of it.", False)
 
@@ -83,14 +84,18 @@ class Settings(BaseModel):
     fold: int | None = _split("Train only this one of the --folds, from 1.", ge=1)
     grouped: bool = _split("Keep a group, and copies of a cloud, on one side of a split.", True)
 
-    recipe: str | None = _model(f"{', '.join(RECIPES)} (the model's own).")
+    recipe: str | None = _model(
+        f"{', '.join(RECIPES)} (the model's own; with no model, on your data: scans)."
+    )
     model: str = _model(f"{', '.join(MODELS)}, or one of your own.", "dgcnn")
     init: _PathText | None = _model(
         "A run to fine-tune, or modelnet40, with its model and preprocessing."
     )
     task: str = _model(f"What the model predicts: {', '.join(TASKS)}.", "classify")
 
-    epochs: int | None = _training("Passes over the data (250; shapes: 12).", ge=1)
+    epochs: int | None = _training(
+        "Passes over the data (250; shapes: 12; scans: by its size).", ge=1
+    )
     batch_size: int = _training("Clouds per step, over all processes.", 32, ge=1)
     loss: str | None = _training("ce, smooth (label-smoothed), or one of your own.")
     balance: Literal["none", "weigh", "draw"] = _training(

@@ -24,6 +24,7 @@ def load(
     up: str | None = None,
     labels: str | Path | None = None,
     columns: ColumnNames = None,
+    outliers: str = "drop",
     skip_bad: bool = False,
     transform: Callable | None = None,
 ) -> CloudDataset:
@@ -39,6 +40,7 @@ def load(
         up: The files' up axis. By default, the layout's or each format's.
         labels: A table of `file` and `label`, in place of a folder for each class.
         columns: Names or maps the files' columns, as in `pcgraph.io.read`.
+        outliers: `"drop"` or `"keep"` a scan's missing returns and stray points.
         skip_bad: Whether to leave out files that cannot be read.
         transform: PyG's.
 
@@ -46,7 +48,7 @@ def load(
         A dataset of `Data` with `pos` (`[points, 3]`, y up), `y` (`[1]`) and, with `features`, `x`
         (`[points, width]`). Its `classes` names the values of `y`.
     """
-    preparation = Preparation(points, normalize, _names(features))
+    preparation = Preparation(points, normalize, _names(features), outliers)
     request = Request(preparation, _names(classes) or None, up, Columns.parse(columns), skip_bad)
     source = find_source(data, labels)
     dataset = CloudDataset(source.read(request), preparation, transform=transform)

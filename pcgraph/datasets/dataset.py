@@ -129,6 +129,11 @@ class CloudDataset(Dataset):
         return self.catalog.store.index["origin"][self.numbers]
 
     @property
+    def radii(self) -> np.ndarray:
+        """`[clouds]`, each one's radius in its source's units. A published set's are all 1."""
+        return self.catalog.store.index["radius"][self.numbers]
+
+    @property
     def width(self) -> int:
         """The number of feature columns."""
         return int(self.catalog.store.index["width"][self.numbers[0]]) - 3

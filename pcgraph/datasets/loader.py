@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcgraph.config.registry import SCANNING
 from pcgraph.config.settings import Settings
 from pcgraph.datasets.dataset import CloudDataset
 from pcgraph.transforms.augmentation import build_augmentation
@@ -71,7 +72,8 @@ class Loader:
     ) -> None:
         self.dataset, self.settings, self.device = dataset, settings, device
         self.clouds = DeviceClouds(dataset, device, stored=settings.sampling != "fixed")
-        self.augment = build_augmentation(settings)
+        self.scans = bool(SCANNING.keys() & set(settings.augment or ()))
+        self.scan, self.augment = (build_augmentation(settings, stage) for stage in (True, False))
         self.batch_size = size = min(settings.batch_size, len(dataset))
         self.own = slice(size * rank // world_size, size * (rank + 1) // world_size)
 
@@ -82,7 +84,8 @@ class Loader:
     def same_shapes(self) -> bool:
         """Whether every batch is read with the same number of points."""
         sizes = self.clouds.sizes
-        return self.settings.sampling != "varied" and bool(sizes.min() == sizes.max())
+        varies = self.scans or self.settings.sampling == "varied"
+        return not varies and bool(sizes.min() == sizes.max())
 
     def __iter__(self) -> Iterator[CloudBatch]:
         order = self._order()[: len(self) * self.batch_size].view(len(self), -1)
@@ -90,8 +93,8 @@ class Loader:
             batch = self.clouds[order[step, self.own]]
             if batch.clouds.count < self.batch_size:
                 batch = replace(batch, share=Share(self.clouds.sizes[order[step]], self.own))
-            if self.settings.sampling != "fixed":
-                batch = self.dataset.preparation.normalized(self._resampled(batch))
+            if self.scans or self.settings.sampling != "fixed":
+                batch = self.dataset.preparation.normalized(self._resampled(self.scan(batch)))
             yield self.augment(batch)
 
     def _order(self) -> Tensor:
@@ -102,6 +105,8 @@ class Loader:
 
     def _resampled(self, batch: CloudBatch) -> CloudBatch:
         points = self.dataset.preparation.points
+        if self.settings.sampling == "fixed":
+            return batch
         if self.settings.sampling == "resampled":
             return batch.shuffled().first(points)
         # Farthest points among few candidates are as uneven as a random draw. Among many they are

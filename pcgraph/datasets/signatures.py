@@ -4,6 +4,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from pcgraph.transforms import Preparation
+from pcgraph.transforms.cleaning import distinct_rows
 
 SIGNATURE_WIDTH = 19
 
@@ -11,8 +12,6 @@ SIGNATURE_WIDTH = 19
 # to a thousandth of its size moves one by about 0.001.
 _TOLERANCE = 0.005
 _NEIGHBOURS, _QUERIES_AT_ONCE = 4, 10_000
-# No two distinct vertices of a real mesh have the same product with this.
-_SKEW = np.array([1.0, np.sqrt(2), np.pi])
 
 
 def signature(data: Data, preparation: Preparation) -> np.ndarray:
@@ -22,7 +21,7 @@ def signature(data: Data, preparation: Preparation) -> np.ndarray:
     """
     pos, rows = data.pos.numpy(), slice(None)
     if "face" in data:  # some formats repeat a vertex for each of its faces
-        rows = np.unique((pos - pos[0]) @ _SKEW, return_index=True)[1]  # type: ignore[assignment]
+        rows = distinct_rows(pos)  # type: ignore[assignment]
     axes = np.array(pos[rows].T, order="C")  # [3, points]
     axes -= axes.mean(1, keepdims=True)
     count = axes.shape[1]
@@ -42,7 +41,7 @@ def signature(data: Data, preparation: Preparation) -> np.ndarray:
         (stretched @ squares / count) ** 0.25,
         np.linalg.norm(axes @ radii / count),
         np.linalg.norm(axes @ np.sqrt(stretched) / count),
-        np.log(size) if preparation.normalize == "center" else 0,
+        np.log(size) if preparation.keeps_size else 0,
     ]
     found = np.zeros(SIGNATURE_WIDTH)
     if used := [key for key in preparation.attributes if key in data and key != "normal"]:

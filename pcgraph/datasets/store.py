@@ -26,7 +26,7 @@ from pcgraph.transforms import Preparation
 INDEX = np.dtype(
     [(name, "<i8") for name in ("start", "size", "width")]
     + [(name, "<u8") for name in ("key", "hash", "origin")]
-    + [("signature", "<f4", SIGNATURE_WIDTH)]
+    + [("radius", "<f4"), ("signature", "<f4", SIGNATURE_WIDTH)]
 )
 
 # Pages of a larger file are unmapped once read, so that they do not count as the process's memory.
@@ -46,6 +46,7 @@ class StoredCloud(NamedTuple):
 
     values: np.ndarray
     origin: int
+    radius: float = 1.0
     signature: np.ndarray = np.zeros(SIGNATURE_WIDTH, np.float32)
 
     @staticmethod
@@ -53,14 +54,21 @@ class StoredCloud(NamedTuple):
         data: Data, preparation: Preparation, up: str, origin: int, own: bool = True
     ) -> StoredCloud:
         """Prepare `data`, whose axis `up` is up. Only users' `own` data is searched for copies."""
-        values = preparation(data, up).values
-        if not own:
-            return StoredCloud(values, origin)
-        return StoredCloud(values, origin, signature(data, preparation))
+        prepared = preparation(data, up)
+        cloud = StoredCloud(prepared.values, origin, prepared.radius)
+        return cloud._replace(signature=signature(data, preparation)) if own else cloud
 
     def entry(self, start: int, key: int = 0) -> tuple[Any, ...]:
         """Its row of the index, if its values are written at `start`."""
-        return start, *self.values.shape, key, short_hash(self.values), self.origin, self.signature
+        return (
+            start,
+            *self.values.shape,
+            key,
+            short_hash(self.values),
+            self.origin,
+            self.radius,
+            self.signature,
+        )
 
 
 # Stands in for a source that has no cloud, such as a text file of notes, or that cannot be read.

@@ -17,32 +17,54 @@ from torch import Tensor
 from pcgraph import files
 from pcgraph.errors import InputError
 from pcgraph.inference.predictor import Predictor
+from pcgraph.inference.up_axis import AXES
 from pcgraph.nn import Clouds, SharedMLP
 from pcgraph.nn.fused_conv import FusedConv
 from pcgraph.progress import SILENT, Progress
+from pcgraph.transforms.dense_preparation import prepare_dense
+from pcgraph.transforms.preparation import SIZE, turned
 
 
 class _Dense(torch.nn.Module):
-    """A run's network, for prepared clouds of one size: `[clouds, points, channels]`."""
+    """A run's preparation and network, for clouds of one size: `[clouds, points, channels]`."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, up: str | None, prepared: bool) -> None:
         super().__init__()
-        self.model, self.inputs = predictor.model, predictor.network.inputs
-        self.preparation = predictor.preparation
+        self.model, self.confidence = predictor.model, predictor.confidence
+        self.predictor, self.up, self.prepared = predictor, up, prepared
 
     def forward(self, pos: Tensor, features: Tensor | None = None) -> Tensor:
+        network, preparation = self.predictor.network, self.predictor.preparation
         values = pos if features is None else torch.cat([pos, features], 2)
-        clouds = Clouds.uniform(pos.size(0), pos.size(1), pos.device)
-        return self.model(*self.inputs(self.preparation.batch(values.flatten(0, 1), clouds)))
+        if not self.prepared:
+            values = prepare_dense(values, preparation)
+        clouds = Clouds.uniform(values.size(0), values.size(1), pos.device)
+        batch = preparation.batch(values.flatten(0, 1), clouds)
+        if self.up is not None:
+            return network.outputs(turned(batch, self.up)).logits
+        assert self.predictor.up_finder is not None
+        tried = [network.outputs(turned(batch, axis)) for axis in AXES]
+        best = self.predictor.up_finder.best(tried)
+        return torch.stack([found.logits for found in tried], 1)[torch.arange(best.size(0)), best]
 
 
-def export_run(run: str | Path, out: str | Path, progress: Progress = SILENT) -> None:
+def export_run(
+    run: str | Path,
+    out: str | Path,
+    progress: Progress = SILENT,
+    up: str | None = None,
+    outliers: str | None = None,
+    prepared: bool = False,
+) -> None:
     """Write a model that takes `pos`, and `features` if the run has any, and gives `logits`.
 
     Args:
         run: A run's folder, or `"modelnet40"`.
         out: The file to write. Its suffix chooses the format: `.onnx` or `.pt2`.
-        progress: Hears if the run has not finished.
+        progress: Hears which axis is up, and if the run has not finished.
+        up: The up axis of `pos`. By default it is y, or is found by a run that can find it.
+        outliers: As in `pcgraph.load`.
+        prepared: Whether to leave out cleaning, thinning, normalising and finding the up axis.
 
     Shapes:
         `pos` is `[clouds, points, 3]`, `features` is `[clouds, points, width]` in the data's own
@@ -53,40 +75,51 @@ def export_run(run: str | Path, out: str | Path, progress: Progress = SILENT) ->
         raise InputError(f"Expected a .onnx or .pt2 file in a folder that exists, got {out}.")
     if out.suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
-    predictor = Predictor(run, "cpu", "torch", progress)
+    predictor = Predictor(run, "cpu", "torch", progress, outliers)
+    if up is None and (prepared or predictor.up_finder is None):
+        up, usual = "y", predictor.run.up_axis("")
+        hint = f" For scans that are {usual} up like the run's, pass --up {usual}."
+        progress.note("The model takes y to be up." + hint * (usual != "y"))
     layer: Any
     for layer in predictor.model.modules():  # a user's model may not pass the back end on
         if isinstance(layer, FusedConv | SharedMLP):
             layer.backend = "torch"
     thinning = math.prod(predictor.model.strides)
-    if thinning > 1 and torch.__version__ < "2.11":
-        raise InputError("A model with strides samples in a loop, whose export needs torch 2.11.")
+    if (thinning > 1 or not prepared) and torch.__version__ < "2.11":
+        raise InputError(
+            "Sampling is a loop, whose export needs torch 2.11. A model with no strides can be "
+            "exported with --prepared."
+        )
     width, free = predictor.run.record.features, torch.export.Dim.DYNAMIC
+    width -= SIZE in predictor.preparation.features and not prepared
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
     points = 301 * thinning
     example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
     with _quietly():
         shapes = [{0: free, 1: free}] * len(example)
         program = torch.export.export(
-            _Dense(predictor).eval(), example, dynamic_shapes=shapes, strict=False
+            _Dense(predictor, up, prepared).eval(), example, dynamic_shapes=shapes, strict=False
         )
         for node in program.graph.nodes:  # which would name this machine's folders
             node.meta.pop("stack_trace", None)
         content = (_as_onnx if out.suffix == ".onnx" else _as_program)(
-            program, _metadata(predictor)
+            program, _metadata(predictor, up, prepared)
         )
     files.write(out, content)
 
 
-def _metadata(predictor: Predictor) -> dict[str, str]:
+def _metadata(predictor: Predictor, up: str | None, prepared: bool) -> dict[str, str]:
     preparation = predictor.preparation
     preprocessing = {
         "points": preparation.points,
         "sampling": "meshes by area, then farthest points",
-        "up": "y",
+        "up": up or "found",
+        "built_in": not prepared,
+        "outliers": preparation.outliers,
         "center": "mean",
         "normalize": preparation.normalize,
-        "features": ["normals" if name == "normal" else name for name in preparation.attributes],
+        "features": ["normals" if name == "normal" else name for name in preparation.attributes]
+        + [SIZE] * (SIZE in preparation.features and prepared),
     }
     return {"classes": json.dumps(predictor.classes), "preprocessing": json.dumps(preprocessing)}
 

@@ -1,5 +1,6 @@
 """The clouds that a trained run can fairly be scored on: its own test set, or other data."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -112,15 +113,16 @@ def load_held_out(
 def _read_other_data(predictor: Predictor, other: OtherData, progress: Progress) -> RunData:
     """All of `other`, prepared as the run's own data was."""
     data = other.data or absolute(f"{other.labels}/..")
+    settings = predictor.settings.replace(outliers=predictor.preparation.outliers)
     request = replace(
-        request_for(predictor.settings, progress),
+        request_for(settings, progress),
         classes=None,
         up=other.up,
         columns=predictor.columns(other.columns),
         skip_bad=other.skip_bad or predictor.settings.skip_bad,
         file_axis=predictor.run.up_axis,
     )
-    found = RunData.read(find_source(data, other.labels, progress), predictor.settings, request)
+    found = RunData.read(find_source(data, other.labels, progress), settings, request)
     if len(found.clouds) and found.clouds.width != predictor.run.record.features:
         raise InputError(
             f"{data} has {found.clouds.width} feature columns, but the run was trained on "
@@ -146,4 +148,8 @@ def _other_test_set(predictor: Predictor, other: OtherData, progress: Progress) 
             f"{other.data or other.labels} has no new test cloud of the run's classes: "
             f"{listing(predictor.classes, 40)}."
         )
+    if predictor.up_finder and not (other.up or data.source.up):
+        fresh, axes = predictor.up_finder.upright(fresh)
+        counts = (f"{axis} in {count:,}" for axis, count in Counter(axes).most_common())
+        progress.note(f"Found the up axis to be {', '.join(counts)} clouds. --up sets it.")
     return fresh

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -17,23 +17,33 @@ from pcgraph.datasets.dataset import POINTS_PER_BATCH, Provenance
 from pcgraph.datasets.sources.hdf5 import count_clouds, read_cloud
 from pcgraph.datasets.workers import on_all_cores
 from pcgraph.errors import InputError
+from pcgraph.inference.up_axis import UpFinder
+from pcgraph.inference.voting import voted_logits
 from pcgraph.io.cloud import from_data, to_data
 from pcgraph.io.columns import ColumnNames, Columns
 from pcgraph.io.formats import suffix_of
 from pcgraph.io.unnamed import from_array
 from pcgraph.models import PointClassifier
 from pcgraph.progress import SILENT, Progress
+from pcgraph.runs.confidence import Confidence
 from pcgraph.runs.folder import Run
 from pcgraph.runs.weights import load_weights, network_for, read_weights
 from pcgraph.tasks import task_class
 from pcgraph.training.devices import choose_device
-from pcgraph.transforms.preparation import Preparation, Prepared
+from pcgraph.transforms import CloudBatch, Preparation
 
 Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
 # A file and, in an HDF5 file of many clouds, the number of one.
 _Place = tuple[Path, int | None]
 
 _FILES_AT_ONCE = 256
+
+
+class Ready(NamedTuple):
+    """`[points, 3 + features]`, turned by the axis `up`. If that is None, it is yet to be found."""
+
+    values: np.ndarray
+    up: str | None
 
 
 class Predictor:
@@ -51,16 +61,25 @@ class Predictor:
         device: str = "auto",
         backend: str | None = None,
         progress: Progress = SILENT,
+        outliers: str | None = None,
     ) -> None:
         self.run = Run(run)
         # Not the run's own device and back end, which this machine may lack.
         self.settings = self.run.settings.replace(backend=backend)
         self.device, self.classes = choose_device(device, backend), self.run.record.classes
         self.task = task_class(self.settings)(self.settings, self.classes)
-        self.preparation = Preparation.of(self.settings)
+        # Format 1 had no such setting, and its models are as helpless against a stray as any.
+        usual = "drop" if self.run.record.format == 1 else self.settings.outliers
+        self.preparation = replace(Preparation.of(self.settings), outliers=outliers or usual)
         self.network = network_for(self.settings, self.run.record)
         load_weights(self.model, read_weights(self.run), self.run)
         self.model.to(self.device).eval()
+        self.confidence, self.up_finder = Confidence.of(self.run), None
+        if self.confidence is not None:
+            self.network = replace(self.network, temperature=float(self.confidence.temperature))
+            self.confidence.to(self.device)
+            if self.run.finds_up_axis:
+                self.up_finder = UpFinder(self.network, self.confidence)
         if self.caveat:
             progress.note(self.caveat)
 
@@ -84,10 +103,8 @@ class Predictor:
         legacy = self.settings.legacy_reading and bool(self.settings.features)
         return replace(Columns.parse(self.settings.columns), remembered=True, legacy=legacy)
 
-    def prepare(
-        self, source: Input, up: str | None = None, columns: ColumnNames = None
-    ) -> Prepared:
-        """One cloud as the model sees it. The arguments are `predict`'s."""
+    def prepare(self, source: Input, up: str | None = None, columns: ColumnNames = None) -> Ready:
+        """One cloud, ready for `predict_prepared`. The arguments are `predict`'s."""
         features = self.preparation.attributes
         reading = replace(self.columns(columns), features=features)
         if isinstance(source, Batch) or (
@@ -104,35 +121,67 @@ class Predictor:
             data = to_data(from_array(array, reading), reading)
 
         path = getattr(data, "path", None)
-        up = up or ("y" if Provenance.of(source) else self.run.up_axis(suffix_of(path or "")))
-        prepared = self.preparation(data, up)
-        if (width := prepared.values.shape[1] - 3) != self.run.record.features:
+        up = up or ("y" if Provenance.of(source) else self._up_axis(path or ""))
+        values = self.preparation(data, up or "y").values
+        if (width := values.shape[1] - 3) != self.run.record.features:
             raise InputError(
                 f"{path or 'The cloud'} has {width} feature columns, but the run was trained on "
                 f"{self.run.record.features}."
             )
-        return prepared
+        return Ready(values, up)
 
-    def predict(self, source: Input, up: str | None = None, columns: ColumnNames = None) -> Any:
+    def _up_axis(self, name: str) -> str | None:
+        """That of a file with this name, or None if it must be found."""
+        return None if self.up_finder else self.run.up_axis(suffix_of(name))
+
+    def predict(
+        self, source: Input, up: str | None = None, columns: ColumnNames = None, votes: int = 1
+    ) -> Any:
         """Classify one cloud or mesh.
 
         Args:
             source: A file, a `[points, 3 or more]` array or tensor, or a `Data` with `pos`.
-            up: Its up axis. By default, as in training.
+            up: Its up axis. By default, as in training. A run on a published set finds it.
             columns: Names or maps its columns, as in `pcgraph.io.read`. By default, as in training.
+            votes: Averages the probabilities of this many copies, scaled or turned as in training.
 
         Returns:
-            A `Prediction`, with `label`, `probability`, `probabilities` and `embedding`.
+            A `Prediction`: `label`, `probability`, `probabilities`, `known`, `up` and `embedding`.
         """
-        return self.predict_prepared([self.prepare(source, up, columns).values])[0]
+        return self.predict_prepared([self.prepare(source, up, columns)], votes)[0]
 
-    def predict_prepared(self, clouds: Sequence[np.ndarray]) -> list[Any]:
-        """A prediction for each `[points, 3 + features]` cloud from `prepare`, made in batches."""
-        step, found = max(1, POINTS_PER_BATCH // max(map(len, clouds), default=1)), []
+    def predict_prepared(self, clouds: Sequence[Ready], votes: int = 1) -> list[Any]:
+        """A prediction for each cloud from `prepare`, made in batches."""
+        if votes < 1:
+            raise InputError(f"Expected at least 1 vote, got {votes}.")
+        # Votes are random. Alone in its batch, a cloud draws the same whatever comes with it.
+        step = 1 if votes > 1 else max(1, POINTS_PER_BATCH // self.preparation.points)
+        found: list[Any] = []
         for start in range(0, len(clouds), step):
-            batch = self.preparation.pack(clouds[start : start + step])
-            found += self.task.decode(self.network(batch))
+            values, axes = zip(*self._upright(clouds[start : start + step]), strict=True)
+            predictions = self.predict_batch(self.preparation.pack(values), votes)
+            found += [replace(p, up=axis) for p, axis in zip(predictions, axes, strict=True)]
         return found
+
+    def _upright(self, clouds: Sequence[Ready]) -> list[Ready]:
+        clouds, places = list(clouds), [n for n, cloud in enumerate(clouds) if cloud.up is None]
+        if places and self.up_finder:
+            axes = self.up_finder.axes(self.preparation.pack([clouds[n].values for n in places]))
+            for n, axis in zip(places, axes, strict=True):
+                clouds[n] = Ready(self.preparation.turned(clouds[n].values, axis), axis)
+        return clouds
+
+    def predict_batch(self, batch: CloudBatch, votes: int = 1) -> list[Any]:
+        """A prediction for each prepared, upright cloud."""
+        outputs = self.network(batch)
+        if votes > 1:
+            (logits,) = voted_logits(self.network, self.settings, lambda: [batch], votes)
+            outputs = outputs._replace(logits=logits)
+        predictions = self.task.decode(outputs)
+        if self.confidence is None:
+            return predictions
+        known = self.confidence.knows(batch, outputs.embedding)
+        return [replace(p, known=k) for p, k in zip(predictions, known, strict=True)]
 
     def predict_files(
         self,
@@ -140,6 +189,7 @@ class Predictor:
         up: str | None = None,
         progress: Progress = SILENT,
         columns: ColumnNames = None,
+        votes: int = 1,
     ) -> tuple[dict[Path, Any], list[InputError]]:
         """Predict for files, and for all that are in folders and archives.
 
@@ -148,6 +198,7 @@ class Predictor:
             up: As in `predict`.
             progress: Hears how far the work is.
             columns: As in `predict`.
+            votes: As in `predict`.
 
         Returns:
             Each file's prediction, and an error for each that cannot be read. An archive's files
@@ -156,19 +207,20 @@ class Predictor:
         Columns.parse(columns)  # a mistake in them is no fault of each file
         paths, errors = _list_files(inputs, progress)
         suffixes = dict.fromkeys(suffix_of(path.name) for path, _ in paths.values())
-        if axes := [f"{suffix} {up or self.run.up_axis(suffix)} up" for suffix in suffixes]:
+        if suffixes and (up or not self.up_finder):
+            axes = [f"{suffix} {up or self.run.up_axis(suffix)} up" for suffix in suffixes]
             progress.note(f"Reading {', '.join(axes)}")
 
         found: dict[Path, Any] = {}
-        waiting: dict[Path, np.ndarray] = {}
+        waiting: dict[Path, Ready] = {}
 
-        def prepare(job: _Place) -> np.ndarray:
+        def prepare(job: _Place) -> Ready:
             path, number = job
             if number is None:
-                return self.prepare(path, up, columns).values
+                return self.prepare(path, up, columns)
             try:
-                axis = up or self.run.up_axis(suffix_of(path.name))
-                return self.prepare(read_cloud(path, number), axis, columns).values
+                axis = up or self._up_axis(path.name)
+                return self.prepare(read_cloud(path, number), axis, columns)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
 
@@ -179,7 +231,8 @@ class Predictor:
             else:
                 waiting[name] = outcome
             if len(waiting) == _FILES_AT_ONCE or done == len(paths):
-                found |= zip(waiting, self.predict_prepared([*waiting.values()]), strict=True)
+                predictions = self.predict_prepared([*waiting.values()], votes)
+                found |= zip(waiting, predictions, strict=True)
                 waiting = {}
             progress.advance("Classifying", done, len(paths), f"{done:,}/{len(paths):,} files")
         return found, errors
@@ -215,15 +268,19 @@ def _list_files(
     return places, errors
 
 
-def load(run: str | Path, device: str = "auto", backend: str | None = None) -> Predictor:
+def load(
+    run: str | Path, device: str = "auto", backend: str | None = None, outliers: str | None = None
+) -> Predictor:
     """Open a trained run. This runs no code from its folder.
 
     Args:
         run: Its folder, or `"modelnet40"` for the model that comes with pcgraph.
         device: Where the model runs. `"auto"` takes CUDA if there is one.
         backend: The back end. By default, the best for the device.
+        outliers: `"drop"` or `"keep"` a scan's missing returns and stray points. By default they
+            are dropped, unless the run was trained with `--outliers keep`.
     """
-    predictor = Predictor(run, device, backend)
+    predictor = Predictor(run, device, backend, outliers=outliers)
     if predictor.caveat:
         warnings.warn(predictor.caveat, stacklevel=2)
     return predictor

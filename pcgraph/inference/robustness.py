@@ -1,8 +1,6 @@
 """Score a run on changed copies of its test clouds: by voting, and under corruption."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -17,11 +15,13 @@ from pcgraph.datasets.sources.hdf5 import read_labelled
 from pcgraph.errors import InputError
 from pcgraph.inference.held_out import HeldOut
 from pcgraph.inference.predictor import Predictor
+from pcgraph.inference.voting import voted_logits
 from pcgraph.nn import Clouds
 from pcgraph.progress import SILENT, Progress
+from pcgraph.training.devices import seeded
 from pcgraph.training.evaluation import checked
 from pcgraph.transforms import CloudBatch, Field
-from pcgraph.transforms.augmentation import build_augmentation
+from pcgraph.transforms.cleaning import cleaned
 from pcgraph.transforms.corruption import CORRUPTIONS, LEVELS
 
 # DGCNN's mean accuracy in Ren et al. (2022), by which mCE is scaled.
@@ -38,35 +38,26 @@ _BASELINE = {
 _POINTS_PER_DRAW = 1 << 22
 
 
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
-
-
 def voted_outcomes(held_out: HeldOut, votes: int) -> Tensor:
     """The outcomes of the mean probabilities of each cloud and `votes - 1` augmented copies."""
     return checked(found for part in held_out.parts for found in _voted(*part, votes))
 
 
 def _voted(predictor: Predictor, dataset: CloudDataset, votes: int) -> list[Tensor]:
-    names = {"scale", "rotate"} & set(predictor.settings.augment or ()) or {"jitter"}
-    augment = build_augmentation(predictor.settings.replace(augment=tuple(names), jitter_clip=0.02))
-    clouds, chunks = DeviceClouds(dataset, predictor.device), list(dataset.chunks())
-    totals = [predictor.network(clouds[chosen]).logits.log_softmax(1) for chosen in chunks]
-    with _seeded(0, predictor.device):
-        for _ in range(votes - 1):
-            for total, chosen in zip(totals, chunks, strict=True):
-                logits = predictor.network(augment(clouds[chosen])).logits
-                torch.logaddexp(total, logits.log_softmax(1), out=total)
-    pairs = zip(totals, chunks, strict=True)
-    return [predictor.task.outcomes(total - math.log(votes), clouds[c]) for total, c in pairs]
+    clouds = DeviceClouds(dataset, predictor.device)
+
+    def batches() -> Iterator[CloudBatch]:
+        return (clouds[chosen] for chosen in dataset.chunks())
+
+    logits = voted_logits(predictor.network, predictor.settings, batches, votes)
+    return list(map(predictor.task.outcomes, logits, batches()))
 
 
-def _outcomes(predictor: Predictor, blocks: Iterable[CloudBatch]) -> Iterator[Tensor]:
+def _outcomes(
+    predictor: Predictor, blocks: Iterable[CloudBatch], outliers: str
+) -> Iterator[Tensor]:
     """Of blocks of clouds on the CPU, which may be too large for one pass."""
-    for block in blocks:
+    for block in map(cleaned, blocks) if outliers == "drop" else blocks:
         size = max(1, POINTS_PER_BATCH // block.clouds.largest)
         for chosen in torch.arange(block.clouds.count).split(size):
             batch = block.take(chosen).to(predictor.device)
@@ -93,22 +84,33 @@ def _by_level(
     }
 
 
-def under_corruption(held_out: HeldOut, progress: Progress = SILENT) -> dict[str, Any]:
-    """The score under each corruption at each level. Every run meets the same corrupted clouds."""
+def under_corruption(
+    held_out: HeldOut, outliers: str, progress: Progress = SILENT
+) -> dict[str, Any]:
+    """The score under each corruption at each level. Every run meets the same corrupted clouds.
+
+    With `outliers="drop"` they are cleaned first, as a scan would be.
+    """
 
     def outcomes(name: str, level: int) -> Tensor:
         found: list[Tensor] = []
         for predictor, clouds in held_out.parts:
             blocks = map(clouds.view, clouds.chunks(_POINTS_PER_DRAW))
-            with _seeded(10 * list(CORRUPTIONS).index(name) + level, predictor.device):
-                found += _outcomes(predictor, (CORRUPTIONS[name](b, level) for b in blocks))
+            with seeded(10 * list(CORRUPTIONS).index(name) + level, predictor.device):
+                found += _outcomes(
+                    predictor, (CORRUPTIONS[name](b, level) for b in blocks), outliers
+                )
         return checked(found)
 
-    return _by_level(held_out.predictor, outcomes, held_out.outcomes(), progress)
+    return _by_level(held_out.predictor, outcomes, held_out.outcomes(), progress) | {
+        "outliers": outliers
+    }
 
 
-def modelnet_c(predictor: Predictor, folder: Path, progress: Progress = SILENT) -> dict[str, Any]:
-    """`under_corruption` on ModelNet-C's own files, whole and as they are, with the mCE."""
+def modelnet_c(
+    predictor: Predictor, folder: Path, outliers: str, progress: Progress = SILENT
+) -> dict[str, Any]:
+    """`under_corruption` on ModelNet-C's own files, neither thinned nor moved, with the mCE."""
     if len(predictor.classes) != 40 or predictor.preparation.features:
         raise InputError("ModelNet-C needs a run on ModelNet40's 40 classes, with no features.")
     paths = {
@@ -123,9 +125,14 @@ def modelnet_c(predictor: Predictor, folder: Path, progress: Progress = SILENT) 
     def outcomes(path: Path) -> Tensor:
         pos, y = read_labelled(path, classes=40)
         fields = {"pos": Field(pos.flatten(0, 1), kind="position"), "y": Field(y, per="cloud")}
-        return checked(_outcomes(predictor, [CloudBatch(fields, Clouds.uniform(*pos.shape[:2]))]))
+        return checked(
+            _outcomes(predictor, [CloudBatch(fields, Clouds.uniform(*pos.shape[:2]))], outliers)
+        )
 
     clean = outcomes(folder / "clean.h5")
     found = _by_level(predictor, lambda *cell: outcomes(paths[cell]), clean, progress)
     by_name = found[predictor.task.score].items()
-    return found | {"mCE": mean((1 - mean(s)) / (1 - _BASELINE[name]) for name, s in by_name)}
+    return found | {
+        "outliers": outliers,
+        "mCE": mean((1 - mean(s)) / (1 - _BASELINE[name]) for name, s in by_name),
+    }

@@ -24,6 +24,7 @@ class Network:
     model: PointClassifier
     to_inputs: Callable[[CloudBatch], tuple[Any, ...]]
     scaling: FeatureScaling | None
+    temperature: float = 1.0
 
     @property
     def device(self) -> torch.device:
@@ -34,11 +35,16 @@ class Network:
         inputs = self.to_inputs(batch if self.scaling is None else self.scaling(batch))
         return inputs if isinstance(inputs, tuple) else (inputs,)
 
+    def outputs(self, batch: CloudBatch) -> Outputs:
+        """With calibrated logits. Several threads may call this at once."""
+        # A shallow copy shares the weights, but not the list that `forward_outputs` fills.
+        found = copy.copy(self.model).forward_outputs(*self.inputs(batch))
+        return found._replace(logits=found.logits / self.temperature)
+
     @torch.no_grad()
     def __call__(self, batch: CloudBatch) -> Outputs:
-        """The model's outputs, without gradients. Several threads may call this at once."""
-        # A shallow copy shares the weights, but not the list that `forward_outputs` fills.
-        return copy.copy(self.model).forward_outputs(*self.inputs(batch.to(self.device)))
+        """`outputs`, without gradients, for a batch on any device."""
+        return self.outputs(batch.to(self.device))
 
 
 def build_network(

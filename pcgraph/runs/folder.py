@@ -21,6 +21,7 @@ from pcgraph.runs.record import FORMAT, Record
 RECORD, METRICS, HISTORY = "run.json", "metrics.json", "history.csv"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 PREDICTIONS, OUTCOMES = "predictions.csv", "outcomes.safetensors"
+CONFIDENCE = "confidence.safetensors"
 _LOCK = ".lock"
 _ALWAYS_SET = {"points", "normalize", "features", "epochs", "loss", "lr", "weight_decay", "val"}
 
@@ -107,8 +108,18 @@ class Run:
         count = 0 if self.settings.fold else self.settings.folds or 0
         return [self.path / f"fold-{fold}" for fold in range(1, count + 1)]
 
+    @property
+    def finds_up_axis(self) -> bool:
+        """Whether it has seen none of a user's data, and so cannot know which way theirs is up."""
+        return self.record.up is None and self.record.format > 1
+
     def up_axis(self, suffix: str) -> str:
-        """The axis that is up in a file with this suffix or, for `""`, in an array."""
+        """The axis that is taken to be up in a file with this suffix or, for `""`, in an array.
+
+        A run that `finds_up_axis` has its files read as they are, and turned afterwards.
+        """
+        if self.finds_up_axis and self.finished:
+            return "y"
         axes = self.record.axes
         if suffix in GLTF:  # whose standard fixes its axis, unless the user knew better
             return axes.get(suffix, "y")

@@ -10,12 +10,16 @@ if TYPE_CHECKING:
     from pcgraph.datasets.splits import Splits
 
 SHIPPED = Path(__file__).parents[1] / "pretrained"
+# What format 1 knew as modelnet40. A run that was fine-tuned from it and stopped before its first
+# epoch, or before its refit, needs these weights to go on.
+_MODELNET40_OF_FORMAT_1 = Path(__file__).with_name("modelnet40-format-1")
 
 # The settings that came with format 2, at the values that give format 1's behaviour.
 _FORMAT_1_SETTINGS: dict[str, Any] = {
     "grouped": False,
     "scale_features": False,
     "legacy_reading": True,
+    "outliers": "keep",
 }
 _FORMAT_1_WIDTHS = {"normals": 3, "color": 3, "intensity": 1}
 
@@ -24,15 +28,18 @@ def migrate_settings(settings: dict[str, Any], format: int) -> dict[str, Any]:
     """A run's, a study's or a cell's settings, as this release would have written them."""
     settings = (_FORMAT_1_SETTINGS if format == 1 else {}) | settings
     if isinstance(settings.get("init"), str):
-        settings["init"] = relocated(settings["init"])
+        settings["init"] = relocated(settings["init"], format)
     return settings
 
 
-def relocated(run: str) -> str:
+def relocated(run: str, format: int) -> str:
     """A model that comes with pcgraph is in another folder once pcgraph is installed elsewhere."""
-    *parents, name = PureWindowsPath(run).parts  # which knows both kinds of slash
-    if parents[-2:] == ["pcgraph", SHIPPED.name] and (SHIPPED / name).is_dir():
-        return str((SHIPPED / name).resolve())
+    parts = PureWindowsPath(run).parts[-3:]  # which knows both kinds of slash
+    if format == 1 and parts in (("modelnet40",), ("pcgraph", SHIPPED.name, "modelnet40")):
+        return str(_MODELNET40_OF_FORMAT_1.resolve())
+    if parts[:1] == ("pcgraph",) and len(parts) == 3:
+        here = SHIPPED.parent.joinpath(*parts[1:])
+        return str(here.resolve()) if (here / "run.json").is_file() else run
     return run
 
 

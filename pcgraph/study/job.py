@@ -74,7 +74,7 @@ class Job:
             held_out = load_held_out(predictor)
             measures: dict[str, Any] = {"latency_seconds": _latency(held_out)}
             if self.corruptions:
-                measures["corruptions"] = under_corruption(held_out)
+                measures["corruptions"] = under_corruption(held_out, self.settings.outliers)
             write_json(self.path / MEASURES, measures)
         except Exception as error:
             files.write(error_log(self.path), f"{error}\n\n{traceback.format_exc()}")

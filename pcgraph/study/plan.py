@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from pcgraph.config.checks import check_together
-from pcgraph.config.precedence import unused_options
+from pcgraph.config.precedence import default_recipe, unused_options
+from pcgraph.config.recipes import epochs_for
 from pcgraph.config.settings import Settings
-from pcgraph.datasets.sources.base import Source
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 from pcgraph.runs import folder as run_folder
@@ -58,9 +59,10 @@ def read_plan(out: Path) -> Plan:
         raise run_folder.damaged(out / PLAN, error) from None
     study = plan.study
     study.base = migrate_settings(study.base, plan.format)
-    study.rows = [migrate_settings(row, FORMAT) for row in study.rows]
+    for row in (row for row in study.rows if "init" in row):
+        row["init"] = relocated(row["init"], plan.format)
     if "init" in study.vary:
-        study.vary["init"] = [relocated(run) for run in study.vary["init"]]
+        study.vary["init"] = [relocated(run, plan.format) for run in study.vary["init"]]
     for cell in plan.cells:
         cell.settings = migrate_settings(cell.settings, plan.format)
     if original := built_in(study):  # format 1's text named ModelNet40, whatever the data was
@@ -84,12 +86,13 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
         plan = read_plan(out)
         earlier = plan.cells
         for cell in earlier:  # a setting may be newer than the study
-            cell.settings = resolve(Settings.of(cell.settings))[0].given()
+            cell.settings = resolve(Settings.of(cell.settings), choose_recipe=False)[0].given()
         study = plan.study.extended(study, [cell.settings for cell in earlier])
     elif (out / RECORD).exists():
         raise InputError(f"{out} holds a single run. Choose another --out.")
     else:
         run_folder.require_unused(out)
+        study = _with_default_recipe(study, progress)
 
     def identity(settings: Settings) -> str:
         """Where a run is trained does not make it another run, unless that is what varies."""
@@ -111,7 +114,7 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
         try:
             given = Settings.of(study.base | change)
             given = given.replace(**dict.fromkeys(unused_options(given) - never_used))
-            settings = checker.checked(*resolve(given, progress), given.points is None)
+            settings = checker.checked(given)
             if not any(identity(settings.replace(seed=seed)) in folders for seed in study.seeds):
                 check_together(settings)  # a cell that has begun is past refusing
         except InputError as error:
@@ -137,15 +140,27 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
     return Plan(study=study, cells=cells, comparisons=study.comparisons(kept))
 
 
+def _with_default_recipe(study: Study, progress: Progress) -> Study:
+    """One choice for all cells, kept in `base`, so that a factor changes nothing but itself."""
+    cells = [study.base | change for change in study.cells().values()]
+    with suppress(InputError):  # the cell's own check will report it
+        own_data = resolve(Settings.of(cells[0]), progress)[1].any_heading
+        if recipe := default_recipe({name for cell in cells for name in cell}, own_data):
+            return study.model_copy(update={"base": study.base | {"recipe": recipe}})
+    return study
+
+
 class _Checker:
     """Finds what would stop a cell's runs. Cells with the same data read it once."""
 
     def __init__(self, progress: Progress, here: bool) -> None:
         self.progress, self.here = progress, here
-        self.records: dict[tuple[Any, ...], Record] = {}
+        self.records: dict[tuple[Any, ...], tuple[Record, int]] = {}  # with its clouds
 
-    def checked(self, settings: Settings, source: Source, fewer_points: bool) -> Settings:
-        """`settings`, with fewer points if the clouds are too small for the default."""
+    def checked(self, given: Settings) -> Settings:
+        """The complete settings, with the default points and epochs fitted to the data."""
+        settings, source = resolve(given, self.progress, choose_recipe=False)
+        fewer_points = given.points is None
         if self.here:
             choose_device(settings.device, settings.backend)
         key = data_key(settings), split_key(settings), settings.val, fewer_points
@@ -155,10 +170,12 @@ class _Checker:
                 data, settings = data.with_fewer_points(settings)
             task_class(settings)(settings, data.clouds.classes).check(data.clouds)
             check_points(settings, data.clouds)
-            self.records[key] = new_record(settings, data, data.split(settings))
-        settings = settings.replace(points=self.records[key].settings["points"])
+            self.records[key] = new_record(settings, data, data.split(settings)), len(data.clouds)
+        record, clouds = self.records[key]
+        epochs = settings.epochs or epochs_for(clouds)
+        settings = settings.replace(points=record.settings["points"], epochs=epochs)
         with torch.device("meta"):  # which allocates nothing
-            network_for(settings, self.records[key])
+            network_for(settings, record)
         return settings
 
 

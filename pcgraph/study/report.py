@@ -53,9 +53,9 @@ def _sections(results: Results) -> list[Section]:
             )
         )
     if table := summaries.corruptions_table(results):
-        sections.append(
-            Section("Robustness", f"Test {score} % under each corruption, over five levels.", table)
-        )
+        outliers = " or ".join(sorted({cell.settings.outliers for cell in results.finished}))
+        text = f"Test {score} % under each corruption, over five levels, with outliers: {outliers}."
+        sections.append(Section("Robustness", text, table))
     timed = "Times are as measured during the study, beside whatever else was running."
     sections += [
         Section(

@@ -32,10 +32,15 @@ class Prediction:
     Attributes:
         probabilities: Of every class, the most likely first.
         embedding: `[width]`, the pooled features that the head saw.
+        up: The axis that was taken to be up.
+        known: False if the cloud is like nothing in training, so that `label` means little. None if
+            the run cannot tell, as it has not finished or is from pcgraph 0.2.
     """
 
     probabilities: dict[str, float]
     embedding: np.ndarray
+    up: str = "y"
+    known: bool | None = None
 
     @property
     def label(self) -> str:
@@ -48,7 +53,8 @@ class Prediction:
         return self.probabilities[self.label]
 
     def __repr__(self) -> str:
-        return f"Prediction(label={self.label!r}, probability={self.probability:.3f})"
+        unknown = ", known=False" * (self.known is False)
+        return f"Prediction(label={self.label!r}, probability={self.probability:.3f}{unknown})"
 
 
 class Classification(Task):
@@ -125,6 +131,7 @@ class Classification(Task):
             "accuracy": int(confusion.trace()) / len(outcomes),
             "mean_class_accuracy": sum(tested) / len(tested),
             "loss": outcomes[:, _LOSS].double().mean().item(),
+            "calibration_error": _calibration_error(outcomes),
             "clouds": len(outcomes),
             "class_accuracy": dict(zip(self.classes, by_class, strict=True)),
             "confusion": confusion.tolist(),
@@ -215,6 +222,14 @@ class Classification(Task):
 
 def _is_right(outcomes: Tensor) -> Tensor:
     return outcomes[:, _LABEL] == outcomes[:, _PREDICTION]
+
+
+def _calibration_error(outcomes: Tensor, bins: int = 15) -> float:
+    """The expected calibration error (Guo et al., 2017): how far probability is from accuracy."""
+    probability = outcomes[:, _PROBABILITY].double().nan_to_num()
+    places = (probability * bins).long().clamp(max=bins - 1)
+    gaps = torch.bincount(places, probability - _is_right(outcomes).double())
+    return gaps.abs().sum().item() / len(outcomes)
 
 
 def _tested_classes(summary: Summary) -> list[tuple[str, float, int]]:

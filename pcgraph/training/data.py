@@ -110,9 +110,11 @@ class RunData:
                 y, groups = train.y.numpy(), groups_of(train, grouped)
                 order = splitting.at_random(y, settings.seed)
                 is_val = splitting.hold_out(y, groups, order, settings.val)
-        if not is_val.any():
+        if is_val.any():
+            return Splits(train, test, train.subset(~is_val), train.subset(is_val))
+        if settings.select == "best-val":
             raise InputError("There are too few clouds a class for validation. Use --select final.")
-        return Splits(train, test, train.subset(~is_val), train.subset(is_val))
+        return Splits(train, test, train)
 
     def split_as(self, run: Run) -> Splits | None:
         """The splits that `run` began with, or None if the data has changed since."""
@@ -189,6 +191,8 @@ def describe(data: RunData, splits: Splits, settings: Settings, progress: Progre
         progress.note(
             f"Left out of the test: {lost:,} clouds that were trained on, or their groups."
         )
+    if not splits.fit.preparation.keeps_size and (sizes := _telling_sizes(splits.fit)):
+        progress.note(f"{sizes} The model does not see size, unless you pass --features size.")
     trained = set(splits.fit.y.unique().tolist())
     if untrained := [name for number, name in enumerate(classes) if number not in trained]:
         progress.note(f"No training clouds: {listing(untrained)}")
@@ -196,6 +200,18 @@ def describe(data: RunData, splits: Splits, settings: Settings, progress: Progre
     for name, scored, learnt in pairs:
         if scored is not None:
             _describe_overlap(name, scored, learnt, progress)
+
+
+def _telling_sizes(clouds: CloudDataset) -> str | None:
+    """A sentence on the classes' sizes, if most of the spread in size is between the classes."""
+    sizes = np.log(clouds.radii.astype(np.float64).clip(min=1e-30))
+    labels, y = np.unique(clouds.y.numpy(), return_inverse=True)
+    means = np.bincount(y, sizes) / np.bincount(y)
+    ratio = np.exp(np.ptp(means))
+    if ratio < 1.2 or means[y].var() < 0.5 * sizes.var():
+        return None
+    large, small = (clouds.classes[labels[place]] for place in (means.argmax(), means.argmin()))
+    return f"The classes differ in size: {large} is {ratio:.1f} times as large as {small}."
 
 
 def _own_split_note(clouds: CloudDataset, settings: Settings) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pcgraph.config.checks import check_names
 from pcgraph.config.data_names import FROM_PYTHON, absolute, is_path
-from pcgraph.config.precedence import with_defaults
+from pcgraph.config.precedence import default_recipe, with_defaults
 from pcgraph.config.registry import MODELS, all_options
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import find_source
@@ -19,7 +19,10 @@ _INHERITED = ("model", "points", "normalize", "features", "scale_features")
 
 
 def resolve(
-    settings: Settings, progress: Progress = SILENT, data: PyGData | None = None
+    settings: Settings,
+    progress: Progress = SILENT,
+    data: PyGData | None = None,
+    choose_recipe: bool = True,
 ) -> tuple[Settings, Source]:
     """Settings with every choice made, and their data, recognised but not yet read.
 
@@ -27,8 +30,10 @@ def resolve(
         settings: What the user gave.
         progress: Hears of an archive's unpacking.
         data: Clouds from Python, in place of `settings.data`.
+        choose_recipe: Whether the `default_recipe` applies. A study chooses once for all its cells.
     """
     given = settings.model_dump(exclude_unset=True, exclude_none=True)
+    named = set(given)
     if data is not None:
         if "labels" in given or not given.get("data", FROM_PYTHON).startswith(FROM_PYTHON):
             raise InputError("Pass either data=, or the settings 'data' and 'labels'. Not both.")
@@ -54,6 +59,8 @@ def resolve(
     else:
         source = PyGSource(data)
         given.setdefault("features", (ALL_OTHERS,) if source.has_features else ())
+    if choose_recipe and (recipe := default_recipe(named, source.any_heading)):
+        given["recipe"] = recipe
     return with_defaults(given, source.any_heading), source
 
 

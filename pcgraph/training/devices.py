@@ -1,5 +1,8 @@
 """From a user's `--device` to one that exists."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from pcgraph.errors import InputError
@@ -18,3 +21,11 @@ def choose_device(name: str, backend: str | None = None) -> torch.device:
         raise InputError("Cannot use the device 'meta': it holds no values.")
     kernels(choose(backend, probe))
     return probe.device
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Draw the same numbers every time, and leave the caller's as they were."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield

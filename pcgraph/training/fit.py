@@ -1,7 +1,7 @@
 """A run from start to finish: make its folder, train, test, and write the results."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pcgraph import files
 from pcgraph.config.checks import check_together
+from pcgraph.config.recipes import epochs_for
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.loader import DeviceClouds
@@ -22,10 +23,11 @@ from pcgraph.models.network import Network
 from pcgraph.progress import SILENT, Progress
 from pcgraph.reporting.tables import csv_text
 from pcgraph.runs import folder, tensor_files
-from pcgraph.runs.folder import CHECKPOINT, METRICS, PREDICTIONS, RECORD, WEIGHTS, Run
+from pcgraph.runs.folder import CHECKPOINT, CONFIDENCE, METRICS, PREDICTIONS, RECORD, WEIGHTS, Run
 from pcgraph.runs.outcomes import read_outcomes, write_outcomes
 from pcgraph.runs.weights import network_for, start_from
 from pcgraph.tasks import Task, task_class
+from pcgraph.training.calibration import calibrate
 from pcgraph.training.data import (
     NOTHING_SEEN,
     RunData,
@@ -89,6 +91,7 @@ def start(
         if fewer_points:
             data, settings = data.with_fewer_points(settings)
             check_together(settings)
+        settings = settings.replace(epochs=settings.epochs or epochs_for(len(data.clouds)))
         return _Fit(data, world, device, progress).begin(settings, path)
 
 
@@ -189,6 +192,12 @@ class _Fit:
         logger = Logger(run, task, self.progress, self.world.is_main)
         network.model.to(self.device)
         checkpoint = Phases(run, network, task, self.world, logger).finish(splits)
+
+        if run.record.format > 1:  # an earlier one ends as it would have in its own release
+            confidence = calibrate(network, run.settings, splits, run.finds_up_axis)
+            network = replace(network, temperature=float(confidence.temperature))
+            if self.world.is_main:
+                tensor_files.save(run.path / CONFIDENCE, confidence.state_dict())
 
         metrics: dict[str, Any] = dict(checkpoint.chosen)
         if folds:

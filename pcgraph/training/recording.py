@@ -12,7 +12,6 @@ from pcgraph.datasets.splits import Splits
 from pcgraph.runs.folder import Run
 from pcgraph.runs.record import Record, write_hashes
 from pcgraph.training.data import NOTHING_SEEN, RunData
-from pcgraph.transforms import Preparation
 from pcgraph.transforms.scaling import FeatureScaling
 from pcgraph.version import __version__
 
@@ -54,7 +53,7 @@ def _feature_statistics(
         return None, None
     if settings.init is not None:  # its weights expect the scale that they were trained with
         earlier = Run(settings.init)
-        same = Preparation.of(earlier.settings).attributes == clouds.preparation.attributes
+        same = earlier.settings.features == settings.features
         if same and earlier.record.feature_mean:
             return earlier.record.feature_mean, earlier.record.feature_std
     sample = clouds.subset(np.arange(0, len(clouds), -(-len(clouds) // _CLOUDS_FOR_STATISTICS)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from pcgraph.config.registry import AUGMENTATIONS
+from pcgraph.config.registry import AUGMENTATIONS, SCANNING
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.transforms.batch import CloudBatch
@@ -14,6 +14,13 @@ Transform = Callable[[CloudBatch], CloudBatch]
 def rotate(batch: CloudBatch) -> CloudBatch:
     """Turn about the up axis, by any angle."""
     return batch.rotated(batch.uniform(0, 2 * math.pi))
+
+
+def tilt(batch: CloudBatch, tilt_limit: float = 10.0) -> CloudBatch:
+    """Lean by up to `tilt_limit` degrees. At 180, with `rotate`, any pose is as likely."""
+    heading = batch.uniform(0, 2 * math.pi)
+    lean = batch.uniform(math.cos(math.radians(tilt_limit)), 1).acos()
+    return batch.rotated(heading).rotated(lean, axis=0).rotated(-heading)
 
 
 def scale(batch: CloudBatch, scale_limit: float) -> CloudBatch:
@@ -32,17 +39,26 @@ def jitter(batch: CloudBatch, jitter_clip: float) -> CloudBatch:
     return batch.with_values(pos=batch.pos + noise.clamp(-jitter_clip, jitter_clip))
 
 
+def noise(batch: CloudBatch, noise_limit: float = 0.02) -> CloudBatch:
+    """Add Gaussian noise. A cloud's sigma is mostly small, and at most `noise_limit` radii."""
+    sigma = batch.per_point(noise_limit * batch.radii() * batch.uniform(0, 1, 1) ** 3)
+    return batch.with_values(pos=batch.pos + sigma * batch.gaussian(3, per="point"))
+
+
 def shuffle(batch: CloudBatch) -> CloudBatch:
     """Reorder each cloud's points."""
     return batch.shuffled()
 
 
-def build_augmentation(settings: Settings) -> Transform:
-    """Those that `settings.augment` names, as one function. They apply in the registry's order."""
+def build_augmentation(settings: Settings, scanning: bool = False) -> Transform:
+    """Those that `settings.augment` names, as one function. They apply in the registry's order.
+
+    With `scanning` it has those that come before a cloud is thinned, and without, the others.
+    """
     steps = {
         name: settings.bind(entry.code, positional=1)
         for name, entry in AUGMENTATIONS.items()
-        if name in (settings.augment or ())
+        if name in (settings.augment or ()) and (name in SCANNING) == scanning
     }
 
     def augment(batch: CloudBatch) -> CloudBatch:

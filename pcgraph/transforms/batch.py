@@ -30,7 +30,7 @@ class Field(NamedTuple):
 
 
 class Share(NamedTuple):
-    """This process holds the clouds `own` of a batch whose clouds have these `sizes`.
+    """This process holds the clouds `own` of a batch whose clouds have at most these `sizes`.
 
     It draws random numbers for the whole batch and keeps its own, so that the number of
     processes does not change what any cloud gets.
@@ -48,7 +48,7 @@ class CloudBatch:
         fields: `pos` and, where the data has them, `normal`, `x` (`[points, features]`) and `y`
             (`[clouds]`). `batch["y"]` gives a field's values.
         clouds: Where each cloud begins, and each point's cloud as `clouds.batch`.
-        share: Set if other processes hold the rest of the batch.
+        share: Set if other processes hold the rest of the batch, and by `keep`.
     """
 
     fields: dict[str, Field]
@@ -109,7 +109,7 @@ class CloudBatch:
         share = None
         if self.share is not None and chosen is None:
             share = self.share._replace(sizes=self.share.sizes.clone())
-            share.sizes[share.own] = clouds.host_ptr.diff()
+            share.sizes[share.own] = share.sizes[share.own].maximum(clouds.host_ptr.diff())
         return CloudBatch(self._mapped(kept).fields, clouds, share)
 
     def keep(self, mask: Tensor) -> CloudBatch:
@@ -118,7 +118,9 @@ class CloudBatch:
         empty = torch.bincount(self.clouds.batch[mask], minlength=count) == 0
         rows[self.clouds.ptr[:-1][empty]] = True
         sizes = torch.bincount(self.clouds.batch[rows], minlength=count)
-        return self.select(rows.nonzero()[:, 0], Clouds.from_sizes(sizes, mask.device))
+        # No process knows what the others have kept, so all go on drawing for the sizes before.
+        whole = replace(self, share=self.share or Share(self.sizes, slice(0, count)))
+        return whole.select(rows.nonzero()[:, 0], Clouds.from_sizes(sizes, mask.device))
 
     def take(self, chosen: Tensor) -> CloudBatch:
         """The clouds whose numbers are in `chosen`, a CPU tensor."""
@@ -177,6 +179,11 @@ class CloudBatch:
 
         return self._mapped(rotate, "position")._mapped(rotate, "direction")
 
+    def transformed(self, rotation: Tensor) -> CloudBatch:
+        """With every position and direction, as a row, times the `[3, 3]` `rotation`."""
+        moved = self._mapped(lambda field: field.values @ rotation, "position")
+        return moved._mapped(lambda field: field.values @ rotation, "direction")
+
     def radii(self) -> Tensor:
         """`[clouds, 1]`, how far each cloud reaches from the origin."""
         return segment_max(self.pos.norm(dim=1, keepdim=True), self.clouds.segments)
@@ -207,7 +214,8 @@ class CloudBatch:
         sizes, own = self.share
         if per == "cloud":
             return draw(len(sizes))[own]
-        return draw(int(sizes.sum()))[int(sizes[: own.start].sum()) : int(sizes[: own.stop].sum())]
+        starts = (sizes.cumsum(0) - sizes)[own].to(self.pos.device, non_blocking=True)
+        return draw(int(sizes.sum())).index_select(0, _first_rows(starts, self.clouds))
 
 
 def _first_rows(starts: Tensor, kept: Clouds) -> Tensor:

@@ -17,6 +17,10 @@ from pcgraph.io.columns import STANDARD
 from pcgraph.nn import Clouds
 from pcgraph.ops.search import farthest_points
 from pcgraph.transforms.batch import CloudBatch, Field
+from pcgraph.transforms.cleaning import inlier_rows, without_missing_returns
+
+# The feature that no file has: the logarithm of the cloud's radius, the same for all its points.
+SIZE = "size"
 
 _SYNONYMS = {"normals": "normal", "colour": "color"} | {name: name for name in STANDARD}
 
@@ -37,6 +41,11 @@ def turn_y_up(vectors: np.ndarray, up: str) -> np.ndarray:
     return vectors if up == "y" else vectors @ _TO_Y_UP[up].astype(vectors.dtype)
 
 
+def turned(batch: CloudBatch, up: str) -> CloudBatch:
+    """`turn_y_up`, for a batch."""
+    return batch.transformed(batch.pos.new_tensor(turn_y_up(np.eye(3), up).tolist()))
+
+
 class Prepared(NamedTuple):
     """A cloud as a model sees it, and the way back to its source.
 
@@ -44,41 +53,50 @@ class Prepared(NamedTuple):
         values: `[points, 3 + features]` float32, in farthest-point order.
         rows: `[points]`, each point's row in the source. None for a mesh, whose points are new.
         transform: `[4, 4]` float64, from the source's coordinates to those in `values`.
+        radius: How far its points reach from their centre, in the source's units.
     """
 
     values: np.ndarray
     rows: np.ndarray | None
     transform: np.ndarray
+    radius: float
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """Sample a mesh by area, thin by farthest points, centre, scale and turn y up.
+    """Sample a mesh by area or clean a scan, thin by farthest points, centre, scale and turn y up.
 
     Attributes:
         points: The number of points to keep. A scan with fewer keeps its size.
         normalize: `"sphere"` fits the cloud to the unit sphere, and `"center"` keeps real size.
         features: The attributes to carry along, named as in `--features`.
+        outliers: `"drop"` or `"keep"` a scan's missing returns, repeats and strays.
     """
 
     points: int = 1024
     normalize: str = "sphere"
     features: tuple[str, ...] = ()
+    outliers: str = "drop"
 
     def __post_init__(self) -> None:
-        if self.points < 1 or self.normalize not in ("sphere", "center"):
-            raise InputError(f"Expected at least 1 point, and 'sphere' or 'center', got {self}.")
+        known = self.normalize in ("sphere", "center") and self.outliers in ("drop", "keep")
+        if self.points < 1 or not known:
+            raise InputError(
+                f"Expected at least 1 point, sphere or center, and drop or keep, got {self}."
+            )
 
     @staticmethod
     def of(settings: Settings) -> Preparation:
         """The one that complete `settings` describe."""
         assert settings.points and settings.normalize and settings.features is not None
-        return Preparation(settings.points, settings.normalize, settings.features)
+        return Preparation(
+            settings.points, settings.normalize, settings.features, settings.outliers
+        )
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        """The features' names on `Data`, in the order of their columns."""
-        names = [_SYNONYMS.get(name.lower(), name) for name in self.features]
+        """The features' names on `Data`, in the order of their columns. `SIZE` follows them."""
+        names = [_SYNONYMS.get(name.lower(), name) for name in self.features if name != SIZE]
         return (*(n for n in STANDARD if n in names), *(n for n in names if n not in STANDARD))
 
     def __call__(self, data: Data, up: str) -> Prepared:
@@ -90,31 +108,53 @@ class Preparation:
         columns = {
             key: data[key].double().numpy() for key in ("pos", *self.attributes) if key in data
         }
-        # In float64 until it is near the origin: map coordinates leave float32 no digits to spare.
-        origin, candidates = columns["pos"][0], None
-        columns["pos"] = columns["pos"] - origin
         units = data.metres_per_unit.numpy() if "metres_per_unit" in data else np.ones(3)
-        columns["pos"] *= units
+        candidates = None if is_mesh else self._candidates(columns["pos"], units, random)
+        # In float64 until it is near the origin: map coordinates leave float32 no digits to spare.
+        origin = columns["pos"][
+            0 if candidates is None or self.outliers == "keep" else candidates[0]
+        ]
+        if candidates is not None:
+            columns = {key: values[candidates] for key, values in columns.items()}
+        columns["pos"] = (columns["pos"] - origin) * units
         if is_mesh:
             samples = max(2 * self.points, 2048)
             columns = _sample_surface(columns, data.face.numpy(), samples, random)
-        elif len(data.pos) > (limit := max(_MAX_CANDIDATES, self.points)):
-            candidates = random.choice(len(data.pos), limit, replace=False)
-            columns = {key: values[candidates] for key, values in columns.items()}
 
         rows = _farthest_order(columns["pos"], self.points)
         columns = {key: values[rows].reshape(len(rows), -1) for key, values in columns.items()}
         centre = columns["pos"].mean(0)
         pos = columns["pos"] - centre
-        radius = (np.linalg.norm(pos, axis=1).max() or 1) if self.normalize == "sphere" else 1
+        size = float(np.linalg.norm(pos, axis=1).max() or 1)
+        radius = size if self.normalize == "sphere" else 1
         features = [_feature(key, columns[key], up) for key in self.attributes]
+        features += [np.full((len(pos), 1), np.log(size))] * (SIZE in self.features)
         values = np.hstack([turn_y_up(pos / radius, up), *features], dtype=np.float32)
 
         transform = np.eye(4)
         transform[:3, :3] = _TO_Y_UP[up].T * units / radius
         transform[:3, 3] = -transform[:3, :3] @ (origin + centre / units)
-        rows = rows if candidates is None else candidates[rows]
-        return Prepared(values, None if is_mesh else rows, transform)
+        return Prepared(values, None if candidates is None else candidates[rows], transform, size)
+
+    def _candidates(
+        self, pos: np.ndarray, units: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """The rows of a scan that farthest points are chosen among."""
+        rows = without_missing_returns(pos) if self.outliers == "drop" else np.arange(len(pos))
+        if len(rows) > (limit := max(_MAX_CANDIDATES, self.points)):
+            rows = rows[random.choice(len(rows), limit, replace=False)]
+        return rows[inlier_rows(pos[rows] * units)] if self.outliers == "drop" else rows
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether a model can tell a shape from a larger copy of it."""
+        return self.normalize == "center" or SIZE in self.features
+
+    def turned(self, values: np.ndarray, up: str) -> np.ndarray:
+        """A cloud that was prepared as if y were up, as it would have been with the axis `up`."""
+        width = 6 if "normal" in self.attributes else 3
+        vectors = turn_y_up(values[:, :width].reshape(len(values), -1, 3), up)
+        return np.hstack([vectors.reshape(len(values), width), values[:, width:]])
 
     def batch(self, values: Tensor, clouds: Clouds) -> CloudBatch:
         """Name the columns of prepared clouds: `values` is `[points, 3 + features]`."""

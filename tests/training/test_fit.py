@@ -222,7 +222,7 @@ def test_modelnet_c(tmp_path):
     write_release(tmp_path / "data", [f"c{n}" for n in range(40)], train=80)
     run = pcgraph.train(tiny(data=str(tmp_path / "data"), epochs=1), tmp_path / "run")
     with pytest.raises(InputError, match=r"clean\.h5 is missing"):
-        modelnet_c(pcgraph.load(run.path), tmp_path)
+        modelnet_c(pcgraph.load(run.path), tmp_path, "keep")
     predictor, expected = pcgraph.load(run.path, "cpu"), {}
     kinds = "scale jitter rotate dropout_global dropout_local add_global add_local"
     names = [f"{kind}_{level}" for kind in kinds.split() for level in range(5)]
@@ -233,7 +233,7 @@ def test_modelnet_c(tmp_path):
             predicted = predictor.model(pos, Clouds.uniform(40, 40)).argmax(1).numpy()
             file["label"][:, 0] = (predicted + (np.arange(40) >= right)) % 40
         expected[name] = right / 40
-    found = modelnet_c(predictor, tmp_path)
+    found = modelnet_c(predictor, tmp_path, "keep")
     levels = np.array([expected[name] for name in names]).reshape(7, 5)
     assert (
         found["clean"] == expected["clean"] and list(found["accuracy"].values()) == levels.tolist()

@@ -77,10 +77,12 @@ class Source:
     Attributes:
         title: What it is, in a few words.
         any_heading: Whether shapes face any way, so that training should rotate them.
+        up: The up axis that its layout fixes, if any.
     """
 
     title: str
     any_heading: bool = False
+    up: str | None = None
 
     def read(self, request: Request) -> Catalog:
         """Prepare the clouds, or find them in the cache."""

@@ -24,7 +24,7 @@ from pcgraph.io.text import read_lines
 from pcgraph.io.unnamed import from_array
 from pcgraph.nn import Clouds
 from pcgraph.ops.search import thin
-from pcgraph.transforms.preparation import turn_y_up
+from pcgraph.transforms.preparation import SIZE, turn_y_up
 
 _SCAN_OBJECTS = (  # noqa: SIM905
     "bag bin box cabinet chair desk display door shelf table bed pillow sink sofa toilet"
@@ -184,7 +184,7 @@ class HDF5Source(Source):
             names.add(path.relative_to(self.root).as_posix(), clouds)
             splits += [split] * clouds
 
-        up = request.up or (request.file_axis(".h5") if self.any_heading else "y")
+        up = request.up or self.up or request.file_axis(".h5")
         store, problems = fill_store(
             (self.root.resolve(), type(self), list(self.splits)[:1], self._key(request), up),
             [
@@ -254,9 +254,11 @@ class HDF5Source(Source):
 class ReleaseSource(HDF5Source):
     """A published set. All its points are kept, with the farthest first, as ModelNet has them."""
 
-    any_heading = False
+    any_heading, up = False, "y"
 
     def _key(self, request: Request) -> object:
+        if SIZE in request.preparation.features:
+            raise InputError("A published HDF5 set has no sizes to use as a feature.")
         return request.preparation.attributes, request.columns.legacy
 
     def _prepare(

@@ -67,7 +67,7 @@ def boxes(root: Path, frame: str) -> Iterator[tuple[int, str, Data]]:
 class KittiSource(Source):
     """The frames in `root`. Each frame's boxes are one group."""
 
-    any_heading = True
+    any_heading, up = True, "z"
 
     def __init__(self, root: Path) -> None:
         self.root, self.title = root, f"KITTI objects in {root}"

@@ -28,7 +28,6 @@ from pcgraph.datasets.sources.base import Request, Source, check_widths, number_
 from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import from_data, to_data
-from pcgraph.io.limits import MAX_POINTS
 
 PyGData: TypeAlias = Sequence[Data] | Dataset | Mapping[str, Sequence[Data] | Dataset]
 
@@ -75,11 +74,13 @@ class SavedSource(Source):
 
 
 def _serves(saved: dict[str, Any], request: Request) -> bool:
-    """Whether the saved clouds are what `request` would make. Small clouds fit any `points`."""
+    """Whether the saved clouds are what `request` would make. Whole ones fit more `points`."""
     wanted = request.preparation
-    same = [wanted.normalize, list(wanted.attributes)] == [saved["normalize"], saved["features"]]
-    sizes = {min(points, saved["largest"]) for points in (wanted.points, saved["points"])}
-    return same and len(sizes) == 1 and request.up in (None, saved["up"])
+    same = [wanted.normalize, wanted.outliers, *wanted.features] == saved["preparation"]
+    whole = saved["largest"] < saved["points"] and saved["largest"] <= wanted.points
+    return (
+        same and (whole or wanted.points == saved["points"]) and request.up in (None, saved["up"])
+    )
 
 
 class PyGSource(SavedSource):
@@ -154,7 +155,7 @@ class PyGSource(SavedSource):
                 )
                 origin = known.origin if known else _origin(part, number, data)
                 cloud = StoredCloud.of(read, preparation, "y" if known else up, origin)
-                largest = max(largest, MAX_POINTS if "face" in read else len(read.pos))
+                largest = max(largest, len(cloud.values))
             except InputError as error:
                 problems.append(f"{place}: {error}")
                 label, cloud = None, NO_CLOUD
@@ -185,8 +186,7 @@ class PyGSource(SavedSource):
             "axes": axes,
             "points": preparation.points,
             "largest": largest,
-            "normalize": preparation.normalize,
-            "features": preparation.attributes,
+            "preparation": [preparation.normalize, preparation.outliers, *preparation.features],
         }
 
 

@@ -69,6 +69,7 @@ def _make(name: str, number: int, points: int) -> Array:
 class ShapesSource(Source):
     """Made anew each time, which is quicker than reading them."""
 
+    up = "y"
     title = (
         "the built-in shapes, which are made up (pass --data FOLDER or modelnet40 for real data)"
     )

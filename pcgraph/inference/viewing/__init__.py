@@ -22,6 +22,7 @@ from pcgraph.io.columns import Columns
 from pcgraph.io.formats import suffix_of
 from pcgraph.progress import SILENT, Progress
 from pcgraph.transforms import CloudBatch, Preparation
+from pcgraph.transforms.preparation import turned
 
 _COLUMNS = 4
 
@@ -34,6 +35,7 @@ def show(
     points: int | None = None,
     mistakes: bool = False,
     progress: Progress = SILENT,
+    outliers: str | None = None,
 ) -> Path | None:
     """Draw clouds to a `.png` or `.html` file.
 
@@ -45,6 +47,7 @@ def show(
         points: How many points of each, without `run`.
         mistakes: Whether to draw the test clouds that `run` gets wrong, the worst first.
         progress: Hears what is going on.
+        outliers: `"drop"` or `"keep"`. By default, as the run does, or else dropped.
 
     Returns:
         The file, or None if there were no mistakes to draw.
@@ -57,7 +60,7 @@ def show(
         raise InputError(
             "A run sees the number of points that it was trained on. Leave out --points."
         )
-    predictor = None if run is None else Predictor(run, "cpu", progress=progress)
+    predictor = None if run is None else Predictor(run, "cpu", None, progress, outliers)
 
     if mistakes and predictor is not None:
         rows = _in_rows(_mistakes(predictor, source, count or 12, progress))
@@ -65,7 +68,8 @@ def show(
         clouds = _clouds(source, _request(source, progress, predictor), count or 4, predictor)
         rows = [explain(name, cloud, predictor) for name, cloud in clouds]
     else:
-        request = replace(_request(source, progress), preparation=Preparation(points or 1024))
+        preparation = Preparation(points or 1024, outliers=outliers or "drop")
+        request = replace(_request(source, progress), preparation=preparation)
         clouds = _clouds(source, request, count or 12)
         rows = _in_rows([plain_panel(name, cloud.pos.numpy()) for name, cloud in clouds])
     if not rows:
@@ -113,21 +117,29 @@ def _clouds(
     """Up to `count` clouds, each with its title."""
     path = Path(str(source.data))
     if suffix_of(path.name) in io.SUFFIXES and not path.is_dir() and not holds_a_set(path):
-        return [_file(path, request)]
+        return [_file(path, request, predictor)]
     try:
         found = find_source(str(source.data), source.labels, request.progress)
     except InputError:  # perhaps files that have no classes
         folder = unpack(path, request.progress) if is_archive(path) else path
         if source.labels or not (names := io.list_folder(folder).names):
             raise
-        return [_file(folder / name, request) for name in names[:count]]
+        return [_file(folder / name, request, predictor) for name in names[:count]]
     return _examples(found, request, count, predictor)
 
 
-def _file(path: Path, request: Request) -> tuple[str, CloudBatch]:
+def _file(path: Path, request: Request, predictor: Predictor | None) -> tuple[str, CloudBatch]:
     data = io.read(path, request.reading)
     prepared = request.preparation(data, request.up or request.file_axis(suffix_of(path.name)))
-    return path.name, request.preparation.pack([prepared.values])
+    cloud = request.preparation.pack([prepared.values])
+    return _upright(path.name, cloud, None if request.up else predictor)
+
+
+def _upright(title: str, cloud: CloudBatch, predictor: Predictor | None) -> tuple[str, CloudBatch]:
+    if predictor is None or predictor.up_finder is None:
+        return title, cloud
+    (axis,) = predictor.up_finder.axes(cloud)
+    return f"{title}, {axis} up", turned(cloud, axis)
 
 
 def _examples(
@@ -142,4 +154,5 @@ def _examples(
     y = clouds.y.numpy()
     by_class = [np.flatnonzero(y == label)[:count] for label in np.unique(y)]
     chosen = [place for turn in zip_longest(*by_class) for place in turn if place is not None]
-    return [(clouds.classes[y[place]], clouds.view([place])) for place in chosen[:count]]
+    finder = None if request.up or source.up else predictor
+    return [_upright(clouds.classes[y[n]], clouds.view([n]), finder) for n in chosen[:count]]

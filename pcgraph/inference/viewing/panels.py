@@ -47,8 +47,9 @@ def plain_panel(title: str, cloud: np.ndarray, caption: str | None = None) -> Pa
 def explain(title: str, cloud: CloudBatch, predictor: Predictor) -> list[Panel]:
     """One cloud's prediction, the points that decide the max pooling, and distances by layer."""
     network, pos = predictor.network, cloud.pos.numpy()
-    (prediction,) = predictor.task.decode(network(cloud))
-    panels = [plain_panel(title, pos, f"predicted {prediction.label} {prediction.probability:.0%}")]
+    (prediction,) = predictor.predict_batch(cloud)
+    verdict = "unknown; nearest is" if prediction.known is False else "predicted"
+    panels = [plain_panel(title, pos, f"{verdict} {prediction.label} {prediction.probability:.0%}")]
     if network.to_inputs.func is not as_points:  # type: ignore[attr-defined]
         return panels
     levels = network.model.forward_intermediates(*network.inputs(cloud))
