@@ -21,10 +21,12 @@ from pcgraph.transforms import CloudBatch
 from pcgraph.transforms.decoys import decoys
 
 # The examples are this share of the clouds that training went through, so they add little time.
-_SHARE_OF_TRAINING, _MIN_EXAMPLES, _MAX_EXAMPLES = 0.04, 16, 16_000
-_PROBE_EPOCHS, _PROBE_BATCH = 20, 256
+_SHARE_OF_TRAINING, _MIN_EXAMPLES, _MAX_EXAMPLES = 0.08, 16, 16_000
+_PROBE_EPOCHS, _PROBE_BATCH = 30, 256
 # At most this share of held-out clouds is too strange to be known.
 _FALSE_ALARMS = 0.02
+# The limit is never lower than this, since a few held-out clouds can all be unusually plain.
+_MIN_STRANGENESS = -3.0
 
 
 class _Examples(NamedTuple):
@@ -66,7 +68,7 @@ def calibrate(network: Network, settings: Settings, splits: Splits, sideways: bo
     with seeded(settings.seed, network.device):
         kinds = {
             UPRIGHT: _Examples.of(network, batches(learnt, count)),
-            DECOY: _Examples.of(network, map(decoys, batches(learnt, count // 3))),
+            DECOY: _Examples.of(network, map(_decoys_any_way_up, batches(learnt, count // 2))),
         }
         if sideways:
             kinds[SIDEWAYS] = _Examples.of(network, map(_on_its_side, batches(learnt, count)))
@@ -75,7 +77,7 @@ def calibrate(network: Network, settings: Settings, splits: Splits, sideways: bo
 
     strangeness = confidence.strangeness(checks.embedding)
     confidence.max_strangeness = (
-        strangeness.nanquantile(1 - _FALSE_ALARMS).nan_to_num().clamp(min=0)
+        strangeness.nanquantile(1 - _FALSE_ALARMS).nan_to_num().clamp(min=_MIN_STRANGENESS)
     )
     usual = torch.cat([kinds[UPRIGHT].substance, checks.substance]).quantile(0.01, 0)
     confidence.min_substance = (usual / 2).minimum(torch.tensor(MIN_SUBSTANCE))
@@ -94,11 +96,15 @@ def _plain_and_augmented(
     yield from islice((batch for _ in range(steps) for batch in loader), steps)
 
 
-def _on_its_side(batch: CloudBatch) -> CloudBatch:
-    """As it would be if another axis were taken to be up."""
-    for axis, first, last in ((1, 0, 4), (0, 1, 2), (1, 0, 4)):
-        batch = batch.rotated(batch.uniform(first, last).floor() * math.pi / 2, axis)
-    return batch
+def _on_its_side(batch: CloudBatch, share: float = 1.0) -> CloudBatch:
+    """With this share of the clouds as they would be if another axis were taken to be up."""
+    before, after = batch.uniform(0, 4, 2).floor().T * math.pi / 2
+    tipped = (batch.uniform(0, 1) < share) * math.pi / 2
+    return batch.rotated(before).rotated(tipped, axis=0).rotated(after)
+
+
+def _decoys_any_way_up(batch: CloudBatch) -> CloudBatch:
+    return _on_its_side(decoys(batch), share=0.4)
 
 
 @torch.enable_grad()
