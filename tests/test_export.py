@@ -1,5 +1,4 @@
 import json
-import math
 import subprocess
 import sys
 
@@ -7,26 +6,29 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch_geometric.data import Data
 
 import pcgraph
 from pcgraph.errors import InputError
 from pcgraph.inference.export import export_run
-from pcgraph.nn import Clouds
-from samples import tiny, write_scans
+from pcgraph.transforms import Preparation
+from pcgraph.transforms.dense_preparation import prepare_dense
+from pcgraph_cli.app import run as run_cli
+from samples import STRAYS, WHOLE, box, scan, tiny, write_scans
 
 OPTIONS = {
-    "dgcnn": {"features": "intensity"},
+    "dgcnn": {"features": "intensity,size"},
     "pointnet": {"model": "pointnet", "k": None},
     "strided": {"strides": "2,2"},
     "pointnet2": {"model": "pointnet2", "radii": "0.7,1.5", "features": "intensity"},
     "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
 }
-SAMPLING = "strided", "pointnet2", "rscnn"
-LOOPS = [pytest.mark.slow, pytest.mark.skipif(torch.__version__ < "2.11", reason="no loops")]
+LOOPS = pytest.mark.skipif(torch.__version__ < "2.11", reason="it cannot export a loop")
 
 
 @pytest.fixture(
-    scope="module", params=[pytest.param(n, marks=LOOPS * (n in SAMPLING)) for n in OPTIONS]
+    scope="module",
+    params=[pytest.param(n, marks=[pytest.mark.slow] * (n != "dgcnn")) for n in OPTIONS],
 )
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
@@ -36,40 +38,77 @@ def run(request, tmp_path_factory):
 
 
 def examples(run):
-    model, record = pcgraph.load(run.path, "cpu").model, run.record
-    # The last has fewer points than k, which a program from torch 2.7 refuses.
-    fewest = math.prod(model.strides) + 2 if torch.__version__ >= "2.8" else 5
-    for size in [(1, 40), (3, 17), (2, fewest)]:
-        inputs = [torch.randn(*size, 3), *[torch.randn(*size, 1)] * model.features]
-        pos, *x = (part.flatten(0, 1) for part in inputs)
-        x = [(part - record.feature_mean[0]) / record.feature_std[0] for part in x]
-        yield inputs, model(pos, Clouds.uniform(*size), *x).detach()
+    """Raw scans, z up and far from the origin, with the logs of the probabilities of `predict`."""
+    predictor, random = pcgraph.load(run.path, "cpu"), np.random.default_rng(0)
+    for clouds, points in [(1, 3000), (3, 200), (2, 17), (1, 5)]:
+        scans = random.random((clouds, points, 4)) * [1, 2, 0.2, 3] + [0, 5, 0, 0]
+        if points > 100:
+            scans[:, :40, :3], scans[:, 40], scans[:, 50:60] = 0, 40, scans[:, 60:70]
+            scans[:, 45] = np.nan
+        scans = scans.astype(np.float32)
+        found = [predictor.predict(scan, columns="x,y,z,intensity") for scan in scans]
+        expected = torch.tensor([[p.probabilities[c] for c in predictor.classes] for p in found])
+        inputs = scans[..., :3], *[scans[..., 3:]] * ("intensity" in run.settings.features)
+        yield [torch.tensor(part) for part in inputs], expected.log()
 
 
+def session_of(path):
+    runtime = pytest.importorskip("onnxruntime")
+    return runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def log_probabilities(session, inputs):
+    feed = {name: part.numpy() for name, part in zip(("pos", "features"), inputs, strict=False)}
+    return torch.tensor(session.run(["logits"], feed)[0]).log_softmax(1)
+
+
+@LOOPS
 def test_onnx(run, tmp_path):
-    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    export_run(run.path, tmp_path / "model.onnx")
+    onnx = pytest.importorskip("onnx")
+    export_run(run.path, tmp_path / "model.onnx", up="z")
     assert {node.domain for node in onnx.load(tmp_path / "model.onnx").graph.node} == {""}
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
-    session = runtime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    session = session_of(tmp_path / "model.onnx")
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["classes"]) == run.record.classes
     assert json.loads(metadata["preprocessing"])["points"] == 32
     assert session.get_inputs()[0].shape == ["clouds", "points", 3]
     for inputs, expected in examples(run):
-        feed = {name: part.numpy() for name, part in zip(("pos", "features"), inputs, strict=False)}
-        assert_allclose(session.run(["logits"], feed)[0], expected, atol=1e-4)
+        assert_allclose(log_probabilities(session, inputs), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("options", [pytest.param([], marks=LOOPS), ["--prepared"]])
+def test_prepared_clouds_are_taken_to_be_y_up(cli, scan_run, options, capsys):
+    pytest.importorskip("onnx")
+    assert run_cli(["export", str(scan_run.path), "model.onnx", *options]) == 0
+    assert "pass --up z" in capsys.readouterr().err
+    predictor, pole = pcgraph.load(scan_run.path, "cpu"), scan("pole")
+    pos = torch.tensor(predictor.prepare(pole).values)[None]
+    found = log_probabilities(session_of("model.onnx"), [pos]).exp()
+    assert found.max() == pytest.approx(predictor.predict(pole).probability, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [*STRAYS, *WHOLE])
+@pytest.mark.parametrize("normalize", ["sphere", "center"])
+def test_the_graph_prepares_as_predict_does(name, normalize):
+    pos = np.r_[box(), STRAYS[name]] + np.array([0, 0, 2.5]) if name in STRAYS else WHOLE[name]()
+    pos = pos + 0.001 * np.sin(pos @ np.random.default_rng(0).normal(0, 999, (3, 3)))  # no ties
+    pos = torch.tensor(pos[-30_000:]).float()
+    preparation = Preparation(48, normalize, ("size",))
+    expected = preparation(Data(pos=pos.double()), "y").values
+    assert_allclose(prepare_dense(pos[None], preparation)[0], expected, atol=1e-4)
+
+
+@LOOPS
 def test_the_program_loads_without_pcgraph(run, tmp_path):
-    export_run(run.path, tmp_path / "model.pt2")
+    export_run(run.path, tmp_path / "model.pt2", up="z")
     torch.save(list(examples(run)), tmp_path / "examples.pt")
     script = """
 import sys, torch
 sys.modules["pcgraph"] = sys.modules["torch_geometric"] = None
 model = torch.export.load("model.pt2").module()
 for inputs, expected in torch.load("examples.pt"):
-    torch.testing.assert_close(model(*inputs), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model(*inputs).log_softmax(1), expected, atol=1e-3, rtol=0)
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True

@@ -119,6 +119,11 @@ class CloudDataset(Dataset):
         return self.catalog.store.index["size"][self.numbers]
 
     @property
+    def largest_offered(self) -> int:
+        """The number of points that the largest cloud would have, had none been cleaned away."""
+        return int(self.catalog.store.index["offered"][self.numbers].max(initial=0))
+
+    @property
     def hashes(self) -> np.ndarray:
         """`[clouds]`, equal for clouds that are identical once prepared."""
         return self.catalog.store.index["hash"][self.numbers]

@@ -24,7 +24,7 @@ from pcgraph.transforms import Preparation
 # One cloud's entry. `start` counts float32 values from the file's beginning. `hash` is of the
 # prepared values. `origin` is of the source, so no setting changes it.
 INDEX = np.dtype(
-    [(name, "<i8") for name in ("start", "size", "width")]
+    [(name, "<i8") for name in ("start", "size", "width", "offered")]
     + [(name, "<u8") for name in ("key", "hash", "origin")]
     + [("radius", "<f4"), ("signature", "<f4", SIGNATURE_WIDTH)]
 )
@@ -47,6 +47,7 @@ class StoredCloud(NamedTuple):
     values: np.ndarray
     origin: int
     radius: float = 1.0
+    offered: int = 0
     signature: np.ndarray = np.zeros(SIGNATURE_WIDTH, np.float32)
 
     @staticmethod
@@ -55,7 +56,7 @@ class StoredCloud(NamedTuple):
     ) -> StoredCloud:
         """Prepare `data`, whose axis `up` is up. Only users' `own` data is searched for copies."""
         prepared = preparation(data, up)
-        cloud = StoredCloud(prepared.values, origin, prepared.radius)
+        cloud = StoredCloud(prepared.values, origin, prepared.radius, prepared.offered)
         return cloud._replace(signature=signature(data, preparation)) if own else cloud
 
     def entry(self, start: int, key: int = 0) -> tuple[Any, ...]:
@@ -63,6 +64,7 @@ class StoredCloud(NamedTuple):
         return (
             start,
             *self.values.shape,
+            max(self.offered, len(self.values)),
             key,
             short_hash(self.values),
             self.origin,

@@ -124,7 +124,7 @@ class RunData:
 
     def with_fewer_points(self, settings: Settings) -> tuple["RunData", Settings]:
         """Lower `settings.points`, which was only a default, if no cloud has that many."""
-        largest = int(self.clouds.sizes.max(initial=0))
+        largest = self.clouds.largest_offered
         if not 0 < largest < (settings.points or 0):
             return self, settings
         settings = settings.replace(points=largest)
@@ -146,7 +146,7 @@ def _folds(clouds: CloudDataset, settings: Settings) -> np.ndarray:
 def check_points(settings: Settings, clouds: CloudDataset) -> None:
     """Raise an `InputError` if no cloud has the points that `settings` ask for."""
     assert settings.points is not None
-    largest = int(clouds.sizes.max())
+    largest = clouds.largest_offered
     if settings.points > largest:
         raise InputError(f"--points is {settings.points}, but no cloud has more than {largest}.")
     if settings.sampling == "resampled" and settings.points == largest:

@@ -1,5 +1,6 @@
 """What a run tells its user as it goes: lines, the history, TensorBoard and plots."""
 
+import math
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -15,6 +16,8 @@ History = list[dict[str, Any]]
 
 # A study reads the history for only a moment, so a few tries outlast it.
 _TRIES, _SECONDS_BETWEEN_TRIES = 5, 0.1
+# Epochs of under a second are printed only so often that there are about this many lines.
+_MAX_LINES = 40
 
 
 class Logger:
@@ -40,6 +43,8 @@ class Logger:
             for key in row.keys() - {"phase", "epoch"}:
                 self.board.add_scalar(key, row[key], len(history))
             self.board.flush()
+        if row["epoch"] % math.ceil(epochs / _MAX_LINES) and row["seconds"] < 1:
+            return
         splits = [split for split in ("train", "val", "test") if f"{split}_{score}" in row]
         scores = "  ".join(f"{split} {row[f'{split}_{score}']:6.1%}" for split in splits)
         left = timedelta(seconds=round(row["seconds"] * (epochs - row["epoch"])))

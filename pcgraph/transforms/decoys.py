@@ -58,7 +58,9 @@ def _tile(count: int) -> Tensor:
     angle = 2 * math.pi * torch.rand(())
     turn = torch.stack([angle.cos(), angle.sin(), -angle.sin(), angle.cos()]).view(2, 2)
     # [points, things, 2], in units of each thing's half widths
-    offsets = (place[:, None] - 2 * torch.rand(things, 2) + 1) @ turn / _between(0.1, 0.9, things, 2)
+    offsets = (
+        (place[:, None] - 2 * torch.rand(things, 2) + 1) @ turn / _between(0.1, 0.9, things, 2)
+    )
     is_tree = torch.rand(things) < torch.rand(())
     outward = torch.where(is_tree, offsets.norm(dim=2), offsets.abs().amax(2))
     tops = height * _between(0.3, 1, things) * (1 - _between(0.01, 0.6, things) * outward)

@@ -23,7 +23,7 @@ _WINDOW = 10
 def prepare_dense(values: Tensor, preparation: Preparation) -> Tensor:
     """From raw `[clouds, points, 3 + features]` to at most `preparation.points` a cloud.
 
-    A cloud that has fewer once it is cleaned repeats its first ones.
+    A cloud that has fewer than the others once it is cleaned repeats its first ones.
     """
     candidates = torch.sym_min(values.size(1), max(_MAX_CANDIDATES, preparation.points))
     values = values[:, torch.arange(candidates) * values.size(1) // candidates]
@@ -38,10 +38,12 @@ def prepare_dense(values: Tensor, preparation: Preparation) -> Tensor:
     rows = torch.cat([start, torch.where(kept, torch.arange(candidates), start)], 1)
     among = (_rows(pos, rows) / _or_one(radius)[..., None]).float()
     clouds = Clouds.uniform(among.size(0), among.size(1))
-    slots = torch.arange(torch.sym_min(candidates, preparation.points))
-    order = looped_farthest_points(among.flatten(0, 1), clouds, slots.size(0))
     count = kept.sum(1, keepdim=True).clamp(min=1)
-    rows = rows.flatten()[order].view(-1, slots.size(0)).gather(1, slots % count)
+    width = count.max().clamp(max=preparation.points).item()
+    torch._check(width >= 1)  # the model asks, and the tracer cannot know
+    slots = torch.arange(width)
+    order = looped_farthest_points(among.flatten(0, 1), clouds, width)
+    rows = rows.flatten()[order].view(-1, width).gather(1, slots % count)
 
     pos = _rows(pos, rows)
     pos = pos - _mean(pos, slots < count)
@@ -50,7 +52,7 @@ def prepare_dense(values: Tensor, preparation: Preparation) -> Tensor:
         pos / size if preparation.normalize == "sphere" else pos,
         _rows(values, rows)[..., 3:],
     ]
-    columns += [size.log().expand(-1, slots.size(0), 1)] * (SIZE in preparation.features)
+    columns += [size.log().expand(-1, width, 1)] * (SIZE in preparation.features)
     return torch.cat([column.float() for column in columns], 2)
 
 

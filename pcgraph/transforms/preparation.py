@@ -54,12 +54,14 @@ class Prepared(NamedTuple):
         rows: `[points]`, each point's row in the source. None for a mesh, whose points are new.
         transform: `[4, 4]` float64, from the source's coordinates to those in `values`.
         radius: How far its points reach from their centre, in the source's units.
+        offered: The number of points that it would have, had none been cleaned away.
     """
 
     values: np.ndarray
     rows: np.ndarray | None
     transform: np.ndarray
     radius: float
+    offered: int
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ class Preparation:
         transform = np.eye(4)
         transform[:3, :3] = _TO_Y_UP[up].T * units / radius
         transform[:3, 3] = -transform[:3, :3] @ (origin + centre / units)
-        return Prepared(values, None if candidates is None else candidates[rows], transform, size)
+        if candidates is None:
+            return Prepared(values, None, transform, size, self.points)
+        return Prepared(values, candidates[rows], transform, size, min(self.points, len(data.pos)))
 
     def _candidates(
         self, pos: np.ndarray, units: np.ndarray, random: np.random.Generator

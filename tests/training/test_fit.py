@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
 
 import pcgraph
 from pcgraph.config.registry import MODELS
@@ -27,6 +28,7 @@ from samples import (
     TINY,
     as_options,
     held_out_of,
+    pyg_clouds,
     rescored,
     resolved,
     same_weights,
@@ -88,7 +90,9 @@ def test_the_best_epoch_is_kept(tmp_path, release, split):
         rows, key=lambda row: (float(row[f"{split}_accuracy"]), -float(row[f"{split}_loss"]))
     )
     assert run.metrics["epoch"] == int(best["epoch"])
-    assert run.metrics[split]["loss"] == pytest.approx(float(best[f"{split}_loss"]))
+    assert run.metrics[split]["accuracy"] == float(best[f"{split}_accuracy"])
+    if split == "val":  # the test's loss is of calibrated probabilities
+        assert run.metrics["val"]["loss"] == pytest.approx(float(best["val_loss"]))
     assert (
         run.metrics["test"]["chosen_on_test"] == (split == "test") == ("test_accuracy" in rows[0])
     )
@@ -188,12 +192,13 @@ def test_ways_of_running_take_effect_and_reach_nearly_the_same_loss(
     types, backends, kernels, step = set(), set(), custom_ops.kernels, loop.Trainer.step
 
     def watched_step(trainer, batch):
-        loss, logits = step(trainer, batch)
+        with monkeypatch.context() as patch:
+            patch.setattr(custom_ops, "kernels", lambda name: backends.add(name) or kernels(name))
+            loss, logits = step(trainer, batch)
         types.add(logits.dtype)
         return loss, logits
 
     monkeypatch.setattr(loop.Trainer, "step", watched_step)
-    monkeypatch.setattr(custom_ops, "kernels", lambda name: backends.add(name) or kernels(name))
     other = pcgraph.train(tiny(data=release, epochs=1, **option), tmp_path / "other")
     assert float(history(other)[0]["train_loss"]) == pytest.approx(
         float(history(plain)[0]["train_loss"]), rel=0.05
@@ -255,6 +260,11 @@ def test_the_data_is_listed_once_and_the_model_is_built_once(tmp_path, scans, mo
 def test_the_recipes_points_give_way_to_small_clouds(tmp_path, scans):
     run = pcgraph.train(tiny(data=scans, points=None, epochs=1), tmp_path / "run")
     assert run.settings.points == 96 and rescored(run) == run.metrics["test"]
+
+
+def test_clouds_that_are_padded_with_repeats_still_suit_their_size(tmp_path):
+    clouds = [Data(pos=data.pos.repeat(2, 1), y=data.y) for data in pyg_clouds(4)]
+    assert pcgraph.train(tiny(points=80), tmp_path / "run", data=clouds).finished
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")

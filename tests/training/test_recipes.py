@@ -2,15 +2,20 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import pcgraph
 from pcgraph.config.checks import check_together
 from pcgraph.config.precedence import overridden
-from pcgraph.config.recipes import RECIPES
+from pcgraph.config.recipes import RECIPES, epochs_for
 from pcgraph.config.registry import MODELS
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.models import DGCNN
+from pcgraph.progress import SILENT
+from pcgraph.study.design import Study
+from pcgraph.study.plan import make_plan
 from pcgraph.training.defaults import resolve
 from pcgraph.training.muon import Muon, orthogonalized
+from samples import write_scans
 
 FAST = RECIPES["fast"].settings
 
@@ -23,8 +28,8 @@ def resolved(**values):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_is_its_settings_and_a_saved_run_needs_no_recipe(name):
-    settings = resolved(recipe=name)
-    assert settings == resolved(**RECIPES[name].settings) == resolved(**settings.given())
+    settings, spelt_out = resolved(recipe=name, epochs=5), RECIPES[name].settings | {"epochs": 5}
+    assert settings == resolved(**spelt_out) == resolved(**settings.given())
     assert settings.recipe is None
 
 
@@ -66,7 +71,7 @@ def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
 
 
 def test_mistakes():
-    with pytest.raises(InputError, match="Expected one of fast, dgcnn"):
+    with pytest.raises(InputError, match="Expected one of fast, scans, dgcnn"):
         resolved(recipe="quick")
     for radii in ("none", "50"):
         with pytest.raises(InputError, match="give --radii in the data's units"):
@@ -117,3 +122,37 @@ def test_muon_flattens_a_kernel_and_takes_a_closure():
         before = layer(inputs).square().sum()
         assert Muon(layer, 0.05, 0.1).step(closure) == before
     assert_close(conv.weight.flatten(1), linear.weight)
+
+
+@pytest.mark.parametrize(
+    ("named", "scanned"),
+    [
+        ({}, True),
+        ({"epochs": 3, "lr": 0.1, "view_share": 1}, True),
+        ({"init": "modelnet40", "dropout": 0.1}, True),
+        ({"data": "shapes"}, False),
+        ({"model": "dgcnn"}, False),
+        ({"k": 10}, False),
+        ({"recipe": "fast"}, False),
+    ],
+)
+def test_scans_is_the_default_on_a_users_data(scans, named, scanned):
+    assert ("view" in resolved(**{"data": scans} | named).augment) == scanned
+
+
+def test_scans_sizes_its_epochs_and_needs_no_spare_clouds(tmp_path, monkeypatch):
+    assert epochs_for(100) > epochs_for(10_000) > epochs_for(1_000_000) > 1
+    monkeypatch.setattr("pcgraph.training.fit.epochs_for", lambda clouds: clouds // 2)
+    data = write_scans(tmp_path / "data", count=2)
+    run = pcgraph.train(pcgraph.Settings(data=data), tmp_path / "run")
+    assert run.settings.epochs == 3 and run.metrics["test"]["clouds"] == 3
+
+
+@pytest.mark.parametrize(
+    ("vary", "scanned"), [({"view_share": [0, 1]}, True), ({"lr": [0.1], "k": [5]}, False)]
+)
+def test_a_studys_cells_share_one_default_recipe(scans, tmp_path, vary, scanned):
+    study = Study.of({"base": {"data": str(scans)}, "vary": vary, "design": "one-at-a-time"})
+    cells = make_plan(study, tmp_path / "study", SILENT).cells
+    assert {"view" in cell.settings["augment"] for cell in cells} == {scanned}
+    assert {cell.settings["epochs"] for cell in cells} == {epochs_for(30) if scanned else 250}

@@ -104,10 +104,12 @@ def test_two_writers_are_refused(stopped):
 
 
 def test_a_refit_that_is_stopped_keeps_the_tuned_weights(tmp_path, scans):
-    tuned = pcgraph.train(tiny(data=scans, epochs=8), tmp_path / "tuned")
+    tuned = pcgraph.train(tiny(data=scans, seed=1, epochs=8), tmp_path / "tuned")
     assert tuned.metrics["epoch"] > 1
     with pytest.raises(KeyboardInterrupt):
-        pcgraph.train(tiny(data=scans, epochs=8, refit=True), tmp_path / "refit", StopAfter(9))
+        pcgraph.train(
+            tiny(data=scans, seed=1, epochs=8, refit=True), tmp_path / "refit", StopAfter(9)
+        )
     with pytest.warns(match="has not finished.*before its refit"):
         found = pcgraph.load(tmp_path / "refit").model.state_dict()
     torch.testing.assert_close(found, read_weights(tuned), rtol=0, atol=0)

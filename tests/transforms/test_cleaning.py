@@ -4,33 +4,19 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-import trimesh
 from numpy.testing import assert_allclose
 from torch_geometric.data import Data
 
 import pcgraph
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.cleaning import inlier_rows
+from samples import STRAYS, WHOLE, box
 
 RANDOM = np.random.default_rng(0)
 
 
-def box(count=2000):
-    mesh = trimesh.creation.box([1, 0.6, 0.8])
-    return np.array(trimesh.sample.sample_surface(mesh, count, seed=0)[0])
-
-
 def kept_rows(pos, outliers="drop"):
     return np.sort(Preparation(10**6, outliers=outliers)(Data(pos=torch.tensor(pos)), "y").rows)
-
-
-STRAYS = {
-    "one at two radii": [[1.4, 0, 0]],
-    "one absurdly far": [[0, 1e25, 0]],
-    "a clump of five": 3 + 0.01 * RANDOM.normal(size=(5, 3)),
-    "a shell of twenty": 1.5 * trimesh.creation.icosahedron().triangles_center,
-    "missing returns": np.full((900, 3), [0, 0, -2.5]),
-}
 
 
 @pytest.mark.parametrize("name", STRAYS)
@@ -43,23 +29,6 @@ def test_a_scan_is_prepared_as_it_would_be_without_its_strays(name, first):
         for pos in (np.concatenate(parts), clean)
     )
     assert_allclose(found, expected, atol=1e-6)
-
-
-def rings():
-    turn, height = np.meshgrid(np.linspace(0, 3, 150), [0, 0.4, 0.8, 1.6])
-    return np.stack([np.cos(turn), height, np.sin(turn)], 2).reshape(-1, 3)
-
-
-WHOLE = {
-    "a wire": lambda: np.r_[box(), np.linspace([0, 0.35, 0], [0, 2, 0], 25)],
-    "rings": rings,
-    "a far side that is a fortieth as dense": lambda: np.r_[
-        box(80_000), box(2000) + np.array([1, 0, 0])
-    ],
-    "a small cloud": lambda: np.r_[box(25), [[9, 9, 9]]],
-    "a grid with a corner at the origin": lambda: np.array(list(np.ndindex(6, 6, 6)), float),
-    "one point many times": lambda: np.ones((50, 3)),
-}
 
 
 @pytest.mark.parametrize("name", WHOLE)

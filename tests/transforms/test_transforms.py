@@ -132,7 +132,7 @@ def test_a_share_of_a_batch_gets_what_it_would_in_the_whole():
 @pytest.mark.parametrize("size", [80, 200_500])
 def test_a_prepared_cloud_leads_back_to_its_source(up, size):
     pos = scan("floor", points=size) * 7 + 5e6
-    values, rows, transform = Preparation(32)(Data(pos=torch.from_numpy(pos)), up)
+    values, rows, transform, *_ = Preparation(32)(Data(pos=torch.from_numpy(pos)), up)
     assert_allclose(pos[rows] @ transform[:3, :3].T + transform[:3, 3], values[:, :3], atol=1e-6)
 
 

@@ -155,7 +155,7 @@ class PyGSource(SavedSource):
                 )
                 origin = known.origin if known else _origin(part, number, data)
                 cloud = StoredCloud.of(read, preparation, "y" if known else up, origin)
-                largest = max(largest, len(cloud.values))
+                largest = max(largest, cloud.offered)
             except InputError as error:
                 problems.append(f"{place}: {error}")
                 label, cloud = None, NO_CLOUD
