@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pcgraph.config.settings import Settings
     from pcgraph.inference.predictor import load
     from pcgraph.nn import accelerate
+    from pcgraph.nn.patching import patch_pyg
     from pcgraph.study.design import Study
     from pcgraph.study.report import write_report
     from pcgraph.study.running import run_study
@@ -21,6 +22,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "load",
+    "patch_pyg",
     "register_augmentation",
     "register_loss",
     "register_model",
@@ -36,6 +38,7 @@ _HOMES = {
     "Study": "pcgraph.study.design",
     "accelerate": "pcgraph.nn",
     "load": "pcgraph.inference.predictor",
+    "patch_pyg": "pcgraph.nn.patching",
     "register_augmentation": "pcgraph.config.plugins",
     "register_loss": "pcgraph.config.plugins",
     "register_model": "pcgraph.config.plugins",

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ from pcgraph_cli.export import export
 from pcgraph_cli.options import GroupedHelp, with_settings
 from pcgraph_cli.predict import predict
 from pcgraph_cli.recipes import recipes
+from pcgraph_cli.run_script import run_script
 from pcgraph_cli.show import show
 from pcgraph_cli.terminal import warn
 from pcgraph_cli.train import train
@@ -59,6 +61,7 @@ def build_app() -> typer.Typer:
     app.command("eval")(evaluate)
     for command in (predict, compare, show, export, recipes, bench):
         app.command()(command)
+    app.command("run", context_settings={"ignore_unknown_options": True})(run_script)
     studies = typer.Typer(help=study.HELP, rich_markup_mode=None)
     studies.command(cls=GroupedHelp)(with_settings(study.run))
     studies.command()(study.report)
@@ -80,6 +83,9 @@ def _load_plugins(arguments: list[str]) -> list[str]:
 
 def run(arguments: list[str]) -> int:
     """Run a command and return its exit status. A user's mistake is one line."""
+    if arguments[:1] == ["run"] and arguments[1:] and Path(arguments[1]).is_file():
+        run_script(Path(arguments[1]), arguments[2:])  # whose options and errors are its own
+        return 0
     try:
         arguments = _load_plugins(arguments) or ["--help"]
         return build_app()(arguments, prog_name="pcgraph", standalone_mode=False) or 0

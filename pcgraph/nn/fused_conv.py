@@ -11,19 +11,19 @@ from pcgraph.errors import InputError
 from pcgraph.nn.edge_stages import needs_blocks, reduce_stage, stage_on_edges
 from pcgraph.nn.row_stages import pool_stages, run_stages
 from pcgraph.nn.stages import Path, Stage, alteration, read_reductions
-from pcgraph.ops.backends import choose_for_reductions
+from pcgraph.ops.backends import choose_for
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 
 Points = Tensor | tuple[Tensor, Tensor]
 
-_STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate")
+STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate")
 
 
 class FusedConv(MessagePassing):
-    # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
     """A `MessagePassing` layer that runs on the kernels whenever that gives PyG's result."""
 
+    # Defaults live on the class, so that `accelerate` can turn one of PyG's layers into ours.
     backend: str | None = None
     # Not the generated one that a PyG parent class gains once it has been used.
     propagate = MessagePassing.propagate
@@ -50,7 +50,7 @@ class FusedConv(MessagePassing):
 
     def _alteration(self, kind: type) -> str | None:
         """Why this layer may pass messages in another way than its class `kind` does."""
-        for step in _STEPS:
+        for step in STEPS:
             if getattr(type(self), step) is not getattr(kind, step) or step in self.__dict__:
                 return f"'{step}' is overridden"
         for step in ("propagate", "message", "aggregate"):
@@ -92,7 +92,7 @@ class FusedConv(MessagePassing):
         self, stages: list[Stage], source: Tensor, target: Tensor, graph: Graph
     ) -> Tensor:
         """The first stage's weight is for `[target_i, source_j]`."""
-        backend, dtype = choose_for_reductions(self.backend, target), result_dtype(target)
+        backend, dtype = choose_for("linear", self.backend, target), result_dtype(target)
         # The first stage keeps its input's precision: rounding would lose x_j - x_i.
         exact = working_dtype(target, backend) if backend == "numba" else target.dtype
         working, source, target = working_dtype(target, backend), source.to(exact), target.to(exact)
@@ -112,7 +112,7 @@ class FusedConv(MessagePassing):
         self, stages: list[Stage], edges: Tensor, graph: Graph, dtype: torch.dtype
     ) -> Tensor:
         """Run the stages on `[edges, channels]`, and aggregate."""
-        backend = choose_for_reductions(self.backend, edges)
+        backend = choose_for("linear", self.backend, edges)
         with without_autocast(edges):
             if reductions := read_reductions(self.aggr_module):
                 pooled = pool_stages(

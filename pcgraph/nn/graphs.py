@@ -4,13 +4,18 @@ Every `batch` may be a `Clouds`. `num_workers` is accepted and unused: the searc
 `torch.get_num_threads()` threads.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError
 from pcgraph.ops import search
+from pcgraph.ops.backends import choose_for
 from pcgraph.ops.clouds import Clouds, require_finite
+from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import summing_dtype
+from pcgraph.ops.reductions import squared_lengths
 
 Batch = Tensor | Clouds | None
 
@@ -24,6 +29,17 @@ def _checked(x: Tensor, batch: Batch, batch_size: int | None) -> tuple[Tensor, C
     return x, clouds
 
 
+def _edges(
+    graph: Graph, flow: str, measured: tuple[Tensor, Tensor] | None, backend: str | None
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`[2, edges]` and, if given points and queries to be `measured`, the `[edges]` lengths."""
+    if measured is None:
+        return graph.edge_index(flow)
+    squares = squared_lengths(*measured, graph, choose_for("squared_lengths", backend, measured[0]))
+    apart = squares > 0  # the root has no gradient at zero
+    return graph.edge_index(flow), torch.where(apart, squares, 1).sqrt() * apart
+
+
 def knn_graph(
     x: Tensor,
     k: int,
@@ -34,8 +50,9 @@ def knn_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
     *,
+    return_distances: bool = False,
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """Edges to each point from the `k` nearest of its cloud, or from all if there are fewer.
 
     Args:
@@ -47,6 +64,7 @@ def knn_graph(
         cosine: Whether to use cosine distance. A zero vector is at right angles to all others.
         num_workers: Unused.
         batch_size: The number of clouds.
+        return_distances: Whether to also return each edge's Euclidean length, with its gradient.
         backend: The back end. By default, the best for the device.
 
     Returns:
@@ -54,7 +72,8 @@ def knn_graph(
         the `torch` and `torch_cluster` back ends.
     """
     x, clouds = _checked(x, batch, batch_size)
-    return search.nearest(x, clouds, k, None, loop, cosine, backend).edge_index(flow)
+    graph = search.nearest(x, clouds, k, None, loop, cosine, backend)
+    return _edges(graph, flow, (x, x) if return_distances else None, backend)
 
 
 def knn(
@@ -67,8 +86,9 @@ def knn(
     num_workers: int = 1,
     batch_size: int | None = None,
     *,
+    return_distances: bool = False,
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """For each point of `y`, the `k` nearest of `x` in the same cloud.
 
     Args:
@@ -80,14 +100,15 @@ def knn(
         cosine: Whether to use cosine distance.
         num_workers: Unused.
         batch_size: The number of clouds.
+        return_distances: Whether to also return each edge's Euclidean length, with its gradient.
         backend: The back end. By default, the best for the device.
 
     Returns:
         `[2, edges]`, with `y`'s indices in row 0 and `x`'s in row 1, nearest first.
     """
-    x, clouds = _checked(x, batch_x, batch_size)
-    graph = search.nearest(x, clouds, k, _checked(y, batch_y, batch_size), True, cosine, backend)
-    return graph.edge_index("target_to_source")
+    (x, clouds), queries = _checked(x, batch_x, batch_size), _checked(y, batch_y, batch_size)
+    graph = search.nearest(x, clouds, k, queries, True, cosine, backend)
+    return _edges(graph, "target_to_source", (x, queries[0]) if return_distances else None, backend)
 
 
 def radius_graph(
@@ -100,8 +121,9 @@ def radius_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
     *,
+    return_distances: bool = False,
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """Edges to each point from those of its cloud that are closer than `r`.
 
     Args:
@@ -113,13 +135,15 @@ def radius_graph(
         flow: `"source_to_target"` puts the neighbours in row 0, `"target_to_source"` in row 1.
         num_workers: Unused.
         batch_size: The number of clouds.
+        return_distances: Whether to also return each edge's Euclidean length, with its gradient.
         backend: The back end. By default, the best for the device.
 
     Returns:
         `[2, edges]`, by point.
     """
     x, clouds = _checked(x, batch, batch_size)
-    return search.within(x, clouds, r, max_num_neighbors, None, loop, backend).edge_index(flow)
+    graph = search.within(x, clouds, r, max_num_neighbors, None, loop, backend)
+    return _edges(graph, flow, (x, x) if return_distances else None, backend)
 
 
 def radius(
@@ -132,8 +156,9 @@ def radius(
     num_workers: int = 1,
     batch_size: int | None = None,
     *,
+    return_distances: bool = False,
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """For each point of `y`, those of `x` in the same cloud that are closer than `r`.
 
     Args:
@@ -145,6 +170,7 @@ def radius(
         max_num_neighbors: Past this many, those of lowest index are kept.
         num_workers: Unused.
         batch_size: The number of clouds.
+        return_distances: Whether to also return each edge's Euclidean length, with its gradient.
         backend: The back end. By default, the best for the device.
 
     Returns:
@@ -153,7 +179,7 @@ def radius(
     x, clouds = _checked(x, batch_x, batch_size)
     queries = _checked(y, batch_y, batch_size)
     graph = search.within(x, clouds, r, max_num_neighbors, queries, True, backend)
-    return graph.edge_index("target_to_source")
+    return _edges(graph, "target_to_source", (x, queries[0]) if return_distances else None, backend)
 
 
 def fps(
@@ -169,7 +195,7 @@ def fps(
     """Farthest-point sampling: the indices of `ceil(ratio * size)` points of each cloud.
 
     Args:
-        x: `[points, channels]`.
+        x: `[points, channels]`. As in PyG, any further dimensions count as channels.
         batch: `[points]`, each point's cloud, sorted.
         ratio: The share to keep, for all clouds or for each.
         random_start: Whether to start from a random point, not from each cloud's first.
@@ -182,7 +208,7 @@ def fps(
     """
     if ptr is not None:
         batch = Clouds.from_sizes(torch.as_tensor(ptr).diff(), x.device)
-    x, clouds = _checked(x, batch, batch_size)
+    x, clouds = _checked(x.flatten(1) if x.dim() > 2 else x, batch, batch_size)
     # In the points' own precision, as torch-cluster does, so that the counts are the same.
     dtype = summing_dtype(x)
     shares = torch.as_tensor(0.5 if ratio is None else ratio, dtype=dtype, device="cpu")

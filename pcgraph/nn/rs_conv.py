@@ -12,7 +12,7 @@ from torch_geometric.typing import OptTensor
 from pcgraph.nn.fused_conv import FusedConv, Points, as_pair
 from pcgraph.nn.shared_mlp import SharedMLP
 from pcgraph.nn.stages import Stage, read_stages
-from pcgraph.ops.backends import check_backend, choose_for_reductions
+from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import result_dtype, widened, working_dtype
 from pcgraph.ops.reductions import edge_values
@@ -85,7 +85,7 @@ class RSConv(FusedConv):
             or (graph := self._graph(edge_index, source, target)) is None
         ):
             return self.global_nn(self._pass_plainly(edge_index, x=(x, None), pos=(source, target)))
-        backend = choose_for_reductions(self.backend, source)
+        backend = choose_for("linear", self.backend, source)
         pos_i, pos_j = (
             target.index_select(0, graph.segments.index),
             source.index_select(0, graph.source),

@@ -10,7 +10,7 @@ from torch_geometric.nn.resolver import aggregation_resolver
 
 from pcgraph.nn.row_stages import pool_stages, run_stages
 from pcgraph.nn.stages import Path, can_fuse, read_reductions, read_stages
-from pcgraph.ops.backends import check_backend, choose_for_reductions
+from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 
@@ -58,7 +58,7 @@ class SharedMLP(torch.nn.Module):
         if isinstance(stages, str) or not can_fuse(stages, x) or empty:
             x = self.nn(x)
         else:
-            backend, dtype = choose_for_reductions(self.backend, x), result_dtype(x)
+            backend, dtype = choose_for("linear", self.backend, x), result_dtype(x)
             x = x.to(working_dtype(x, backend))
             with without_autocast(x):
                 if clouds is not None and (reductions := read_reductions(self.aggr_module)):

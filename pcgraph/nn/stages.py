@@ -109,6 +109,19 @@ def read_stages(network: Any, linear_first: bool = True) -> list[Stage] | str:
     return stages or "the network does not begin with a linear map"
 
 
+def split_last_linear(network: Any) -> tuple[list[Any], Any] | str:
+    """The steps before the network's last, which is a linear map, and that. Or why it has none."""
+    steps: list[Any] = []
+    if type(network) is nn.Sequential and len(network) and not alteration(network):
+        *steps, network = network  # these are only called, so they may be anything
+    if reason := _flatten(network, steps):
+        return reason
+    if not steps or type(last := steps.pop()) not in (nn.Linear, pyg.Linear) or alteration(last):
+        return "the network does not end in a linear map"
+    is_plain = type(last.weight) in (nn.Parameter, Tensor)
+    return (steps, last) if is_plain else f"a weight is a {type(last.weight).__name__}"
+
+
 _REDUCTIONS: dict[type, Reduction] = {
     pyg.aggr.MaxAggregation: "max",
     pyg.aggr.MinAggregation: "min",

@@ -8,7 +8,18 @@ from torch import Tensor
 
 from pcgraph.errors import InputError
 
-BACKENDS = ("numba", "torch", "triton", "torch_cluster")
+_GRAPHS = {"search", "farthest_points"}
+_STAGES = {"linear", "activate", "pool", "edge_max", "edge_activate"}
+
+# The primitives that each back end has kernels for. `search.py` and `reductions.py` say what each
+# must do, and `torch_backend` has them all in stock operators.
+PRIMITIVES: dict[str, set[str]] = {
+    "numba": _GRAPHS | _STAGES | {"covariance", "linear_max", "weighted_gather", "squared_lengths"},
+    "torch": set(),
+    "triton": _GRAPHS | _STAGES,
+    "torch_cluster": _GRAPHS,
+}
+BACKENDS = tuple(PRIMITIVES)
 _INSTALL = {
     "triton": "pip install triton",
     "torch_cluster": "pip install --no-build-isolation torch-cluster (or conda's pytorch_cluster)",
@@ -33,9 +44,12 @@ def choose(backend: str | None, x: Tensor) -> str:
     return backend
 
 
-def choose_for_reductions(backend: str | None, x: Tensor) -> str:
-    """torch-cluster only builds graphs."""
-    return choose(None if backend == "torch_cluster" else backend, x)
+def choose_for(primitive: str, backend: str | None, x: Tensor) -> str:
+    """The back end that computes `primitive`, which is torch wherever the chosen one lacks it."""
+    if backend == "torch_cluster" and primitive not in PRIMITIVES[backend]:
+        backend = None  # it only builds graphs, and leaves the rest to the device's best
+    chosen = choose(backend, x)
+    return chosen if primitive in PRIMITIVES[chosen] else "torch"
 
 
 def kernels(backend: str) -> Any:

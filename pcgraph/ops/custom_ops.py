@@ -349,3 +349,85 @@ def _edge_activate_gradient(ctx: Any, grad: Tensor) -> Any:
 
 
 edge_activate.register_autograd(_edge_activate_gradient, setup_context=_save_edge_activate)
+
+
+@_operator
+def weighted_gather(
+    backend: str, x: Tensor, weight: Tensor, ptr: Tensor, source: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each point's maximum and sum."""
+    return kernels(backend).weighted_gather(x, weight, ptr, source)
+
+
+weighted_gather.register_fake(
+    lambda backend, x, weight, ptr, source: tuple(
+        x.new_empty(ptr.size(0) - 1, x.size(1)) for _ in range(2)
+    )
+)
+
+
+@_backward_operator
+def weighted_gather_backward(
+    backend: str,
+    grad_peak: Tensor,
+    grad_sum: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    ptr: Tensor,
+    source: Tensor,
+    peak: Tensor,
+) -> tuple[Tensor, Tensor]:
+    arguments = grad_peak, grad_sum, x, weight, ptr, source, peak
+    return kernels(backend).weighted_gather_backward(*arguments)
+
+
+weighted_gather_backward.register_fake(
+    lambda backend, grad_peak, grad_sum, x, weight, *_: (
+        x.new_empty(x.shape),
+        x.new_empty(weight.shape),
+    )
+)
+
+
+def _save_weighted_gather(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, *tensors = inputs
+    ctx.save_for_backward(*tensors, output[0])
+
+
+def _weighted_gather_gradient(ctx: Any, *grads: Tensor) -> Any:
+    return None, *weighted_gather_backward(ctx.backend, *grads, *ctx.saved_tensors), None, None
+
+
+weighted_gather.register_autograd(_weighted_gather_gradient, setup_context=_save_weighted_gather)
+
+
+@_operator
+def squared_lengths(backend: str, x: Tensor, y: Tensor, ptr: Tensor, source: Tensor) -> Tensor:
+    return kernels(backend).squared_lengths(x, y, ptr, source)
+
+
+squared_lengths.register_fake(lambda backend, x, y, ptr, source: x.new_empty(source.shape))
+
+
+@_backward_operator
+def squared_lengths_backward(
+    backend: str, grad: Tensor, x: Tensor, y: Tensor, ptr: Tensor, source: Tensor
+) -> tuple[Tensor, Tensor]:
+    return kernels(backend).squared_lengths_backward(grad, x, y, ptr, source)
+
+
+squared_lengths_backward.register_fake(
+    lambda backend, grad, x, y, *_: (x.new_empty(x.shape), y.new_empty(y.shape))
+)
+
+
+def _save_squared_lengths(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, *tensors = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _squared_lengths_gradient(ctx: Any, grad: Tensor) -> Any:
+    return None, *squared_lengths_backward(ctx.backend, grad, *ctx.saved_tensors), None, None
+
+
+squared_lengths.register_autograd(_squared_lengths_gradient, setup_context=_save_squared_lengths)

@@ -14,11 +14,15 @@ from pcgraph.ops.tracing import is_transformed
 
 @dataclass(frozen=True)
 class Graph:
-    """Segment `i` of `source` lists the neighbours of point `i`, among `sources` points."""
+    """Segment `i` of `source` lists the neighbours of point `i`, among `sources` points.
+
+    If `from_edges` had to sort the edges, `order` has each one's place in its arguments.
+    """
 
     segments: Segments
     source: Tensor
     sources: int
+    order: Tensor | None = None
 
     def edge_index(self, flow: str = "source_to_target") -> Tensor:
         """`[2, edges]`, as PyG's layers with this `flow` take it."""
@@ -64,11 +68,12 @@ class Graph:
         """From edges in any order, which is kept among those of one target."""
         can_look = not (target.is_cuda or target.is_meta or torch.compiler.is_compiling())
         source, target = _in_range(source, sources, can_look), _in_range(target, targets, can_look)
+        order = None
         if not can_look or (target[1:] < target[:-1]).any():
             target, order = target.sort(stable=True)
             source = source[order]
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
-        return Graph(Segments(ptr, source.size(0)), source, sources)
+        return Graph(Segments(ptr, source.size(0)), source, sources, order)
 
 
 def _in_range(index: Tensor, points: int, can_look: bool) -> Tensor:

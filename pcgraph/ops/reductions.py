@@ -1,6 +1,6 @@
 """The differentiable primitives that the layers are made of.
 
-`backend` is one that `choose_for_reductions` returned. An edge's value is `a[i] + b[j]`, for a
+`backend` is one that `choose_for` returned. An edge's value is `a[i] + b[j]`, for a
 point `i` and its neighbour `j`. "Leaky" is `y` where it is positive and `slope * y` elsewhere, so
 that a slope of 0 is ReLU and 1 changes nothing. A reduction over nothing gives zero.
 """
@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops import custom_ops
+from pcgraph.ops.backends import PRIMITIVES
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
-from pcgraph.ops.precision import widened
+from pcgraph.ops.precision import summing_dtype, widened
 from pcgraph.ops.segments import Segments
 from pcgraph.ops.torch_backend import edges, rows
+from pcgraph.ops.tracing import is_transformed
 
 
 def linear(
@@ -29,7 +31,7 @@ def linear(
 
 
 def row_moments(x: Tensor, backend: str) -> Moments:
-    if backend != "numba":
+    if "covariance" not in PRIMITIVES[backend]:
         return rows.moments_of(x)
     mean, covariance = custom_ops.covariance(backend, x)
     return Moments(mean, covariance.diagonal())
@@ -43,7 +45,7 @@ def linear_max(
     if backend == "torch":
         z, found = rows.linear(x, weight, None, moments)
         return rows.segment_max(z, segments), found
-    if backend == "triton":  # a GPU's own product is too good to give up
+    if "linear_max" not in PRIMITIVES[backend]:  # a GPU's own product is too good to give up
         z, found = linear(x, weight, None, moments, backend)
         ones = widened(z.new_ones(z.size(1)))
         return pool(z, ones, 0 * ones, 1.0, segments, False, backend)[0], found
@@ -124,3 +126,55 @@ def edge_values(a: Tensor, b: Tensor, graph: Graph, slope: float, backend: str) 
     if backend == "torch":
         return rows.leaky(edges.edge_values(a, b, graph), slope)
     return custom_ops.edge_activate(backend, a, b, graph.segments.ptr, graph.source, slope, False)
+
+
+def squared_lengths(x: Tensor, y: Tensor, graph: Graph, backend: str) -> Tensor:
+    """`[edges]`, from each point of `y` to its neighbours in `x`, in float32 or better."""
+    dtype = summing_dtype(x if y.dtype != torch.float64 else y)
+    x, y = x.to(dtype), y.to(dtype)
+    if backend == "torch" or is_transformed():
+        return edges.edge_values(-y, x, graph).square().sum(1)
+    return custom_ops.squared_lengths(backend, x, y, graph.segments.ptr, graph.source)
+
+
+def weighted_gather(
+    x: Tensor, weight: Tensor, graph: Graph, peak: bool, backend: str
+) -> tuple[Tensor | None, Tensor]:
+    """Each point's maximum, if it is asked for, and sum of `weight[edge] * x[j]`."""
+    weight = weight.to(x.dtype)
+    if backend == "torch" or is_transformed():
+        values = x.index_select(0, graph.source) * weight[:, None]
+        highest = rows.segment_max(values, graph.segments) if peak else None
+        return highest, rows.segment_sum(values, graph.segments)
+    highest, summed = custom_ops.weighted_gather(
+        backend, x, weight, graph.segments.ptr, graph.source
+    )
+    return highest if peak else None, summed
+
+
+def outer_linear(hidden: Tensor, x: Tensor, weight: Tensor, graph: Graph, backend: str) -> Tensor:
+    """A linear map of each point's summed outer products of `hidden[edge]` and `x[j]`.
+
+    Each point's edges are cut into bundles of one size, so that the sums are one batched product.
+
+    Args:
+        hidden: `[edges, m]`.
+        x: `[sources, n]`.
+        weight: `[outputs, m * n]`.
+        graph: With at least one edge.
+        backend: That of the linear map.
+    """
+    segments, source = graph.segments, graph.source
+    size = -(-segments.rows // int(segments.sizes.count_nonzero()))
+    counts = -(-segments.sizes // size)
+    owner = torch.repeat_interleave(counts)
+    if len(owner) * size > segments.rows:  # short bundles are filled with zeros
+        shifts = size * (counts.cumsum(0) - counts) - segments.ptr[:-1]
+        slots = torch.arange(segments.rows, device=x.device) + shifts[segments.index]
+        hidden = hidden.new_zeros(len(owner) * size, hidden.size(1)).index_copy(0, slots, hidden)
+        spare = source[segments.ptr[owner]].repeat_interleave(size)  # any of its own neighbours
+        source = spare.index_copy(0, slots, source)
+    others = x.index_select(0, source).view(len(owner), size, -1)
+    outer = hidden.reshape(len(owner), size, -1).mT @ others
+    out = linear(outer.flatten(1), weight, None, False, backend)[0]
+    return out.new_zeros(segments.count, out.size(1)).index_add(0, owner, out)

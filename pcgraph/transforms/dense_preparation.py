@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.nn import Clouds
+from pcgraph.ops.clouds import traced_size
 from pcgraph.ops.torch_backend.sampling import looped_farthest_points
 from pcgraph.transforms.cleaning import MIN_POINTS, SKEW, SMALL_GAP, is_dense, is_stray
 from pcgraph.transforms.preparation import SIZE, Preparation
@@ -39,8 +40,7 @@ def prepare_dense(values: Tensor, preparation: Preparation) -> Tensor:
     among = (_rows(pos, rows) / _or_one(radius)[..., None]).float()
     clouds = Clouds.uniform(among.size(0), among.size(1))
     count = kept.sum(1, keepdim=True).clamp(min=1)
-    width = count.max().clamp(max=preparation.points).item()
-    torch._check(width >= 1)  # the model asks, and the tracer cannot know
+    width = traced_size(count.max().clamp(max=preparation.points), 1)
     slots = torch.arange(width)
     order = looped_farthest_points(among.flatten(0, 1), clouds, width)
     rows = rows.flatten()[order].view(-1, width).gather(1, slots % count)

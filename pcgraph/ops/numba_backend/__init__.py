@@ -13,9 +13,16 @@ from pcgraph.ops.numba_backend.linear_maps import (
     linear_max,
     linear_max_backward,
 )
+from pcgraph.ops.numba_backend.matching import match
 from pcgraph.ops.numba_backend.neighbors import search
 from pcgraph.ops.numba_backend.rows import activate, activate_backward, pool, pool_backward
 from pcgraph.ops.numba_backend.sampling import farthest_points
+from pcgraph.ops.numba_backend.weighted import (
+    squared_lengths,
+    squared_lengths_backward,
+    weighted_gather,
+    weighted_gather_backward,
+)
 
 __all__ = [
     "activate",
@@ -30,7 +37,12 @@ __all__ = [
     "linear_backward",
     "linear_max",
     "linear_max_backward",
+    "match",
     "pool",
     "pool_backward",
     "search",
+    "squared_lengths",
+    "squared_lengths_backward",
+    "weighted_gather",
+    "weighted_gather_backward",
 ]

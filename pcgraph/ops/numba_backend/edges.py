@@ -190,7 +190,7 @@ def _edge_activate(
                 store(out[row], column, total)
 
 
-def _independent_parts(ptr: Tensor, source: Tensor, sources: int) -> tuple[Array, int]:
+def independent_parts(ptr: Tensor, source: Tensor, sources: int) -> tuple[Array, int]:
     """Cut the graph into parts that share no points. Returns each part's first target and first
     source, `[parts + 1, 2]`, and the largest number of sources in a part.
 
@@ -239,7 +239,7 @@ def edge_max_backward(
     grad: Tensor, peak: Tensor, b: Tensor, ptr: Tensor, source: Tensor, terms: Tensor
 ) -> tuple[Tensor, Tensor]:
     grad_a, grad_b = empty(b, *peak.shape), empty(b, *b.shape)
-    bounds, longest = _independent_parts(ptr, source, len(b))
+    bounds, longest = independent_parts(ptr, source, len(b))
     terms = terms if len(terms) else b.new_zeros(3, b.size(1))
     arguments = grad, peak, b, ptr, source, terms, bounds, grad_a, grad_b
     launch(_edge_max_backward, len(source) * b.size(1), *arguments, buffers=_strips(b, 2, longest))
@@ -288,7 +288,7 @@ def edge_activate_backward(
     grad: Tensor, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
 ) -> tuple[Tensor, Tensor]:
     grad_a, grad_b = empty(a, *a.shape), empty(b, *b.shape)
-    bounds, longest = _independent_parts(ptr, source, len(b))
+    bounds, longest = independent_parts(ptr, source, len(b))
     arguments = grad, a, b, ptr, source, slope, summed, bounds, grad_a, grad_b
     launch(
         _edge_activate_backward, len(source) * a.size(1), *arguments, buffers=_strips(b, 2, longest)
