@@ -43,7 +43,9 @@ class Setup:
         """A peer's function, and its compiled form if those are wanted."""
         if not self.compiled_peers:
             return {name: function}
-        return {name: function, f"{name}, compiled": torch.compile(function, dynamic=False)}
+        # Inductor's own generator would draw other dropout masks, and so seem to disagree.
+        compiled = torch.compile(function, dynamic=False, options={"fallback_random": True})
+        return {name: function, f"{name}, compiled": compiled}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Cases for neighbour search and sampling."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -34,12 +35,21 @@ def library_searches() -> dict[str, peers.Search]:
     return {name: partial(m.knn_graph, loop=True) for name, m in compiled_libraries().items()}
 
 
-def _scipy_knn_graph(x: Tensor, k: int, bounds: list[int]) -> Tensor:
-    points, workers = x.numpy(), torch.get_num_threads()
-    tables = [
-        KDTree(points[a:b], balanced_tree=False).query(points[a:b], k, workers=workers)[1] + a
-        for a, b in pairwise(bounds)
-    ]
+def _tree_searches() -> dict[str, Callable[[np.ndarray, int], np.ndarray]]:
+    """Each gives one cloud's table of neighbours, on all cores."""
+    found = {
+        "SciPy": lambda points, k: KDTree(points, balanced_tree=False).query(
+            points, k, workers=torch.get_num_threads()
+        )[1]
+    }
+    if find_spec("pykdtree"):
+        tree = import_module("pykdtree.kdtree").KDTree
+        found["pykdtree"] = lambda points, k: tree(points).query(points, k, sqr_dists=True)[1]
+    return found
+
+
+def _tree_knn_graph(search: Callable[..., Any], x: Tensor, k: int, bounds: list[int]) -> Tensor:
+    tables = [search(x.numpy()[a:b], k) + np.int64(a) for a, b in pairwise(bounds)]
     return peers.table_edges(torch.from_numpy(np.concatenate(tables)).view(-1, k))
 
 
@@ -70,7 +80,8 @@ def knn_case(setup: Setup, x: Tensor, batch: Tensor, k: int) -> Case:
             calls[name] = partial(search, x, k, batch)
     # In many dimensions a tree visits every point, and takes seconds to say so.
     if x.is_cpu and x.size(1) <= 16 and min(sizes) >= k:
-        calls["SciPy"] = partial(_scipy_knn_graph, x, k, [0, *np.cumsum(sizes)])
+        for name, tree in _tree_searches().items():
+            calls[name] = partial(_tree_knn_graph, tree, x, k, [0, *np.cumsum(sizes)])
     edges = sum(size * min(size, k) for size in sizes)
     counts = {"points": len(x), "edges": edges, "clouds": len(sizes)}
     return Case(calls, counts, partial(_edge_lengths, x))
@@ -95,8 +106,22 @@ def _fps_case(setup: Setup, x: Tensor, batch: Tensor, ratio: float) -> Case:
     }
     for name, library in compiled_libraries().items():
         calls[name] = partial(library.fps, x, batch, ratio, False)
-    # Rounding can swap two late choices, so compare the sets.
-    return Case(calls, {"points": len(x)}, lambda chosen: [chosen.sort()[0]])
+    if x.is_cpu and find_spec("fpsample") and batch[-1] == 0:
+        for height in (7, 9):  # of its tree, as its authors advise for large clouds
+            calls[f"fpsample, height {height}"] = partial(_in_buckets, x, ratio, height)
+    return Case(calls, {"points": len(x)}, partial(_coverage, x, batch), tolerance=1e-2)
+
+
+def _in_buckets(x: Tensor, ratio: float, height: int) -> Tensor:
+    sample = import_module("fpsample").bucket_fps_kdline_sampling
+    return torch.from_numpy(sample(x.numpy(), math.ceil(len(x) * ratio), height, 0).astype(int))
+
+
+def _coverage(x: Tensor, batch: Tensor, chosen: Tensor) -> list[Tensor]:
+    """The mean and the largest gap to the sample, which another start or a tie hardly changes."""
+    chosen = chosen.sort()[0]
+    gaps = nn.knn(x[chosen], x, 1, batch[chosen], batch, return_distances=True)[1]
+    return [gaps.mean(), gaps.max()]
 
 
 def knn_suite(setup: Setup) -> Suite:
@@ -115,9 +140,9 @@ def graphs_suite(setup: Setup) -> Suite:
         """The radius that holds about 25 of this many points in a unit cube."""
         return (6 / points) ** (1 / 3)
 
-    def scan() -> Case:
+    def scan() -> tuple[Tensor, Tensor]:
         x = io.read(str(setup.data)).pos.float()
-        return knn_case(setup, x.to(setup.device), setup.clouds_of([len(x)], 3)[1], setup.k)
+        return x.to(setup.device), setup.clouds_of([len(x)], 3)[1]
 
     batched = [setup.points] * setup.clouds
     suite: Suite = {
@@ -129,4 +154,9 @@ def graphs_suite(setup: Setup) -> Suite:
         "fps, half": lambda: _fps_case(setup, *in_a_cube(batched), 0.5),
         "fps, 1,000 of 100,000": lambda: _fps_case(setup, *in_a_cube([100_000]), 0.01),
     }
-    return suite if setup.data is None else {f"knn_graph, {setup.data.name}": scan} | suite
+    if setup.data is None:
+        return suite
+    return {
+        f"knn_graph, {setup.data.name}": lambda: knn_case(setup, *scan(), setup.k),
+        f"fps, an eighth of {setup.data.name}": lambda: _fps_case(setup, *scan(), 1 / 8),
+    } | suite

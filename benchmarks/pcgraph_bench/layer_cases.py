@@ -30,7 +30,7 @@ def _pass(forward: Callable[[Tensor], Tensor], x: Tensor, grad: Tensor | None) -
     return [out, x.grad]
 
 
-def _case(forwards: dict[str, Any], x: Tensor, width: int, edges: int, backward: bool) -> Case:
+def layer_case(forwards: dict[str, Any], x: Tensor, width: int, edges: int, backward: bool) -> Case:
     grad = torch.randn(len(x), width, device=x.device) if backward else None
     calls: dict[str, Callable[[], Any]] = {
         name: partial(_pass, forward, x, grad) for name, forward in forwards.items()
@@ -48,11 +48,18 @@ def _layer(kind: Any, network: torch.nn.Module, *arguments: Any, **options: Any)
 def edge_conv_case(
     setup: Setup, inputs: int, outputs: int, aggr: str, backward: bool = True, act: Any = None
 ) -> Case:
-    """On a given graph, so that no search is timed."""
+    network = peers.layer(2 * inputs, outputs)
+    network[2] = act or network[2]
+    return network_case(setup, network, inputs, outputs, aggr, backward)
+
+
+def network_case(
+    setup: Setup, network: torch.nn.Module, inputs: int, outputs: int, aggr: str, backward: bool
+) -> Case:
+    """EdgeConv on a given graph, so that no search is timed."""
     x, batch = setup.equal_clouds(inputs)
     edges = nn.knn_graph(torch.randn(len(x), 3, device=x.device), setup.k, batch, loop=True)
-    network = peers.layer(2 * inputs, outputs).to(x.device).train(backward)
-    network[2] = act or network[2]
+    network = network.to(x.device).train(backward)
     forwards: dict[str, Any] = {
         name: partial(_layer(nn.EdgeConv, network, aggr, backend=backend), edge_index=edges)
         for name, backend in setup.backends.items()
@@ -60,7 +67,7 @@ def edge_conv_case(
     table, conv = edges[0].view(len(x), -1), _layer(pyg.EdgeConv, network, aggr)
     forwards |= setup.peer("dense", lambda x: peers.dense_edge_conv(network, x, table, aggr))
     forwards |= setup.peer("PyG", lambda x: conv(x, edges))
-    return _case(forwards, x, outputs, edges.size(1), backward)
+    return layer_case(forwards, x, outputs, edges.size(1), backward)
 
 
 def _particle_case(setup: Setup, widths: list[int]) -> Case:
@@ -74,7 +81,7 @@ def _particle_case(setup: Setup, widths: list[int]) -> Case:
     conv = _layer(pyg.EdgeConv, network, "mean")
     for name, search in ({"dense search": peers.padded_knn_graph} | library_searches()).items():
         forwards[f"PyG on {name}"] = lambda x, search=search: conv(x, search(x, k, batch))
-    return _case(forwards, x, widths[-1], sum(size * min(size, k) for size in sizes), True)
+    return layer_case(forwards, x, widths[-1], sum(size * min(size, k) for size in sizes), True)
 
 
 def edge_conv_suite(setup: Setup) -> Suite:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -66,6 +67,9 @@ def _model_case(
         for form in setup.peer(name, make):
             model = _with_weights(make(), initial, setup)
             calls[form] = _call(model, partial(setup.peer(name, model)[form], dense), training)
+    if not training and pos.is_cpu and find_spec("onnxruntime") and find_spec("onnxscript"):
+        model = _with_weights(others["dense"](), initial, setup)
+        calls["ONNX Runtime"] = peers.in_onnx_runtime(model, dense)
     return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=_TOLERANCE)
 
 

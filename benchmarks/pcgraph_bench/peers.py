@@ -12,6 +12,9 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch_geometric.utils import to_dense_batch
 
+from pcgraph.inference.export import quietly
+from pcgraph.nn import knn_graph
+
 Search = Callable[[Tensor, int, Tensor], Tensor]
 
 
@@ -155,3 +158,37 @@ class TwoLayerDGCNN(nn.Module):
         first = self.convolve(self.first, pos, batch)
         second = self.convolve(self.second, first, batch)
         return self.head(pool(self.widen(torch.cat([first, second], 1))))
+
+
+class PyGGravNet(pyg.MessagePassing):
+    """What PyG's `GravNetConv` does, which cannot be built without pyg-lib, on pcgraph's search."""
+
+    def __init__(self, inputs: int, outputs: int, space: int, width: int, k: int) -> None:
+        super().__init__(aggr=["mean", "max"])
+        self.k, self.lin_s, self.lin_h = k, nn.Linear(inputs, space), nn.Linear(inputs, width)
+        self.lin_out1 = nn.Linear(inputs, outputs, bias=False)
+        self.lin_out2 = nn.Linear(2 * width, outputs)
+
+    def forward(self, x: Tensor, batch: Tensor) -> Tensor:
+        place = self.lin_s(x)
+        edges = knn_graph(place, self.k, batch, loop=True)
+        weight = torch.exp(-10 * (place[edges[0]] - place[edges[1]]).square().sum(1, keepdim=True))
+        pooled = self.propagate(edges, x=self.lin_h(x), weight=weight)
+        return self.lin_out1(x) + self.lin_out2(pooled)
+
+    def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return x_j * weight
+
+
+def in_onnx_runtime(model: nn.Module, example: Tensor) -> Callable[[], list[Tensor]]:
+    """A call of `model` on `example`, exported for just that shape."""
+    import onnxruntime
+
+    with quietly():
+        exported = torch.onnx.export(model.eval(), (example,), dynamo=True, verbose=False)
+    assert exported is not None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(exported.model_proto.SerializeToString(), options)
+    inputs = {session.get_inputs()[0].name: example.numpy()}
+    return lambda: [torch.from_numpy(session.run(None, inputs)[0])]

@@ -16,6 +16,7 @@ from pcgraph_bench.graph_cases import graphs_suite, knn_suite
 from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
 from pcgraph_bench.measure import PAGES_KEPT, Result
 from pcgraph_bench.model_cases import hierarchy_suite, model_suite, reuse_suite, scaling_suite
+from pcgraph_bench.network_cases import layers_suite, small_suite
 from pcgraph_bench.store_cases import store_suite
 from pcgraph_bench.sweep_cases import sweep_suite
 
@@ -26,6 +27,8 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "hierarchy": hierarchy_suite,
     "graphs": graphs_suite,
     "reuse": lambda setup: reuse_suite(setup) | particle_suite(setup),
+    "layers": layers_suite,
+    "small": small_suite,
     "scaling": scaling_suite,
     "sweep": sweep_suite,
     "epoch": epoch_suite,
@@ -33,7 +36,10 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "store": store_suite,
 }
 
-_PACKAGES = "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib"
+_PACKAGES = (
+    "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib "
+    "onnxruntime pykdtree fpsample"
+)
 
 
 def hardware(device: torch.device) -> str:

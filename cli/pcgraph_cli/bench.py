@@ -1,6 +1,7 @@
 """`pcgraph bench`."""
 
 import json
+import shutil
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,6 +23,8 @@ class SuiteName(StrEnum):
     hierarchy = "hierarchy"
     graphs = "graphs"
     reuse = "reuse"
+    layers = "layers"
+    small = "small"
     scaling = "scaling"
     sweep = "sweep"
     epoch = "epoch"
@@ -39,7 +42,8 @@ def bench(
     k: Annotated[int, typer.Option(min=1, help="Neighbours a point.")] = 20,
     bf16: Annotated[bool, typer.Option("--bf16", help="Run everyone under autocast.")] = False,
     compiled_peers: Annotated[
-        bool | None, typer.Option(help="Also time the peers under torch.compile. Default: on CUDA.")
+        bool | None,
+        typer.Option(help="Also time the peers under torch.compile. Default: if it can."),
     ] = None,
     data: Annotated[
         Path | None,
@@ -56,7 +60,8 @@ def bench(
     from pcgraph_bench.suites import SUITES, hardware, record
 
     chosen = choose_device(device, backend)
-    compiled = chosen.type == "cuda" if compiled_peers is None else compiled_peers
+    can_compile = chosen.type == "cuda" or (chosen.type == "cpu" and bool(shutil.which("g++")))
+    compiled = can_compile if compiled_peers is None else compiled_peers
     setup = Setup(chosen, backend, clouds, points, k, bf16, compiled, data)
     cases = {name: build for name, build in SUITES[suite](setup).items() if only in name}
     if not cases:

@@ -95,7 +95,7 @@ def export_run(
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
     points = 301 * thinning
     example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
-    with _quietly():
+    with quietly():
         shapes = [{0: free, 1: free}] * len(example)
         program = torch.export.export(
             _Dense(predictor, up, prepared).eval(), example, dynamic_shapes=shapes, strict=False
@@ -156,7 +156,7 @@ def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) ->
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporters warn of their own internals, about which a user can do nothing."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
