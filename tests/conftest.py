@@ -105,3 +105,11 @@ def scan_run(scans, tmp_path_factory):
 
     settings = tiny(data=str(scans), epochs=30, dropout=0, select="final")
     return pcgraph.train(settings, tmp_path_factory.mktemp("runs") / "scans")
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def ragged(sizes, channels, dtype=torch.float64):
@@ -84,3 +85,13 @@ def brute_knn(x, queries, k, batch):
     """For each of the points `queries`, the indices of its `k` nearest."""
     lengths, order = distances(x.detach(), x[queries].detach(), batch, batch[queries]).sort()
     return [row[:k][length[:k].isfinite()] for length, row in zip(lengths, order, strict=True)]
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            self.size = max(self.size, tensor.numel() if torch.is_tensor(tensor) else 0)
+        return result

@@ -66,7 +66,8 @@ def layers_suite(setup: Setup) -> Suite:
         clouds, points = setup.clouds * clouds // 32, setup.points * points // 1024
         return replace(setup, clouds=max(clouds, 1), points=max(points, k), k=k)
 
-    jets, rooms, suite = sized(128, 60, 16), sized(8, 2048, 40), {}
+    jets, rooms = sized(128, 60, 16), sized(8, 2048, 40)
+    suite: Suite = {}
     for backward, way in {True: "both ways", False: "evaluation"}.items():
         suite |= {
             f"three-layer EdgeConv, mean, {way}": partial(

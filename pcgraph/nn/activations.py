@@ -2,28 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
 class Activation:
-    """An elementwise function that never falls, or falls and then rises.
+    """An elementwise function that never falls, or falls and then rises. Or else a LayerNorm.
 
     Attributes:
         function: The user's own module or function.
         slope: The kernels apply leaky ReLU themselves, so this is its slope if it is one.
         rising: Whether it never falls, so that it keeps the order of its inputs.
         weight: PReLU's. `functional_call` puts the module's own back before the backward pass.
+        elementwise: False for a LayerNorm, which must be given whole rows.
     """
 
     function: Callable[[Tensor], Tensor] | None = None
     slope: float | None = 1.0
     rising: bool = True
     weight: Tensor | None = None
+    elementwise: bool = True
 
     @property
     def kernel_slope(self) -> float:
@@ -52,6 +56,13 @@ _RISING_FUNCTIONS = (F.elu, F.selu, F.softplus, torch.sigmoid, torch.tanh)
 _DIPPING_FUNCTIONS = (F.gelu, F.mish, F.silu)
 
 
+def _layer_norm(norm: Any, y: Tensor) -> Tensor:
+    """In the precision of `y`, which may be higher than the module's."""
+    weight, bias = (None if t is None else t.to(y.dtype) for t in (norm.weight, norm.bias))
+    shape = norm.normalized_shape if type(norm) is nn.LayerNorm else (norm.in_channels,)
+    return F.layer_norm(y, shape, weight, bias, norm.eps)
+
+
 def read_activation(step: Any) -> Activation | None:
     """None for anything not known to be such a function. A subclass may be anything."""
     kind = type(step)
@@ -59,6 +70,10 @@ def read_activation(step: Any) -> Activation | None:
         return Activation(step, 0.0, True)
     if kind is nn.LeakyReLU:
         return Activation(step, float(step.negative_slope), step.negative_slope >= 0)
+    if (kind is nn.LayerNorm and len(step.normalized_shape) == 1) or (
+        kind is pyg.LayerNorm and step.mode == "node"
+    ):
+        return Activation(partial(_layer_norm, step), None, False, elementwise=False)
     if kind is nn.PReLU:
         return Activation(step, None, False, step.weight)
     if kind is nn.ELU or kind is nn.CELU:

@@ -11,7 +11,9 @@ from pcgraph.nn.batch_norm import needs_moments, scale_and_shift
 from pcgraph.nn.row_stages import activated_extreme, extreme_signs, side_by_side
 from pcgraph.nn.stages import Reduction, Stage
 from pcgraph.ops import reductions as ops
+from pcgraph.ops.backends import PRIMITIVES
 from pcgraph.ops.graph import Graph
+from pcgraph.ops.rows import OnEdges, Rows, Stored
 from pcgraph.ops.torch_backend.blockwise import blockwise_min, blockwise_sum
 
 
@@ -27,7 +29,7 @@ def _point_terms(
     return a, b
 
 
-def _normalized_terms(
+def normalized_terms(
     stage: Stage, source: Tensor, target: Tensor, graph: Graph, backend: str
 ) -> tuple[Tensor, Tensor]:
     """`a` and `b` with the norm folded in, so that the activation takes `a_i + b_j`."""
@@ -41,12 +43,13 @@ def _normalized_terms(
 
 
 def stage_on_edges(
-    stage: Stage, source: Tensor, target: Tensor, graph: Graph, backend: str
-) -> Tensor:
-    """`[edges, channels]`, the stage's output for each edge."""
-    a, b = _normalized_terms(stage, source, target, graph, backend)
-    activation = stage.activation
-    return activation.finish(ops.edge_values(a, b, graph, activation.kernel_slope, backend))
+    stage: Stage, a: Tensor, b: Tensor, graph: Graph, backend: str, dtype: torch.dtype
+) -> Rows:
+    """The stage's output for each edge, from its `normalized_terms`."""
+    rows = OnEdges(a, b, graph, stage.activation.kernel_slope)
+    if stage.activation.slope is not None and "edge_linear" in PRIMITIVES[backend]:
+        return rows
+    return Stored(stage.activation.finish(rows.values(backend)).to(dtype))
 
 
 def needs_blocks(stage: Stage, reductions: list[Reduction]) -> bool:
@@ -74,7 +77,7 @@ def reduce_stage(
         out = activated_extreme(stage, peak, moments, signs, segments.rows, backend)
         return segments.zero_where_empty(out)
 
-    a, b = _normalized_terms(stage, source, target, graph, backend)
+    a, b = normalized_terms(stage, source, target, graph, backend)
 
     def at_highest() -> Tensor:
         return activation(ops.edge_max(a, b, graph, False, backend)[0])

@@ -8,16 +8,20 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
 from pcgraph.errors import InputError
-from pcgraph.nn.edge_stages import needs_blocks, reduce_stage, stage_on_edges
+from pcgraph.nn.batch_norm import needs_moments
+from pcgraph.nn.edge_stages import needs_blocks, normalized_terms, reduce_stage, stage_on_edges
 from pcgraph.nn.row_stages import pool_stages, run_stages
 from pcgraph.nn.stages import Path, Stage, alteration, read_reductions
 from pcgraph.ops.backends import choose_for
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
+from pcgraph.ops.rows import Rows
 
 Points = Tensor | tuple[Tensor, Tensor]
 
 STEPS = ("propagate", "message", "aggregate", "update", "message_and_aggregate")
+# A thread's share of a tile of edges: small enough to stay in cache, and to repay Python's time.
+_TILE_VALUES = 1 << 20
 
 
 class FusedConv(MessagePassing):
@@ -37,16 +41,7 @@ class FusedConv(MessagePassing):
 
     def path(self) -> Path:
         """Which path the layer takes in its present mode, and why."""
-        stages = self._stages()
-        if isinstance(stages, str):
-            return Path("plain", stages)
-        if read_reductions(self.aggr_module) is None:
-            return Path("lifted", f"{type(self.aggr_module).__name__} needs every edge's value")
-        if stages[0].weight is None:
-            return Path("lifted", "each edge has weights of its own")
-        if len(stages) > 1:
-            return Path("lifted", "'nn' goes on after its first linear map, norm and activation")
-        return Path("fused", "'nn' is a linear map with at most a BatchNorm and an activation")
+        return plan(self._stages(), self.aggr_module)
 
     def _alteration(self, kind: type) -> str | None:
         """Why this layer may pass messages in another way than its class `kind` does."""
@@ -98,29 +93,55 @@ class FusedConv(MessagePassing):
         working, source, target = working_dtype(target, backend), source.to(exact), target.to(exact)
         reductions, first, rest = read_reductions(self.aggr_module), stages[0], stages[1:]
         with without_autocast(target):
-            # A compiler cannot trace a loop over blocks, but fuses the edges away itself.
-            if (
-                reductions
-                and not rest
-                and not (torch.compiler.is_compiling() and needs_blocks(first, reductions))
-            ):
+            if plan(stages, self.aggr_module).name == "fused":
+                assert reductions is not None
                 return reduce_stage(first, source, target, graph, reductions, backend).to(dtype)
-            edges = stage_on_edges(first, source, target, graph, backend).to(working)
-        return self._reduce_edges(rest, edges, graph, dtype)
+            a, b = normalized_terms(first, source, target, graph, backend)
+
+        def reduced(a: Tensor, graph: Graph) -> Tensor:
+            with without_autocast(target):
+                edges = stage_on_edges(first, a, b, graph, backend, working)
+            return self._reduce_edges(rest, edges, graph, dtype)
+
+        if not (reductions and _can_tile(rest, a)):
+            return reduced(a, graph)
+        widest = max([a.size(1), *(len(s.weight) for s in rest if s.weight is not None)])
+        tiles = graph.tiles(_TILE_VALUES * torch.get_num_threads() // widest)
+        return torch.cat([reduced(a[rows], tile) for rows, tile in tiles])
 
     def _reduce_edges(
-        self, stages: list[Stage], edges: Tensor, graph: Graph, dtype: torch.dtype
+        self, stages: list[Stage], edges: Rows, graph: Graph, dtype: torch.dtype
     ) -> Tensor:
         """Run the stages on `[edges, channels]`, and aggregate."""
-        backend = choose_for("linear", self.backend, edges)
-        with without_autocast(edges):
+        backend, segments = choose_for("linear", self.backend, edges.x), graph.segments
+        with without_autocast(edges.x):
             if reductions := read_reductions(self.aggr_module):
-                pooled = pool_stages(
-                    stages or [Stage()], edges, graph.segments, reductions, backend
-                )
+                pooled = pool_stages(stages or [Stage()], edges, segments, reductions, backend)
                 return pooled.to(dtype)
-            edges = run_stages(stages, edges, backend).to(dtype)
-        return self.aggregate(edges, graph.segments.index, dim_size=graph.segments.count)
+            values = run_stages(stages, edges, backend).values(backend).to(dtype)
+        return self.aggregate(values, segments.index, dim_size=segments.count)
+
+
+def plan(stages: list[Stage] | str, aggregation: Any) -> Path:
+    """The path for a network's stages, or for the reason why it has none."""
+    if isinstance(stages, str):
+        return Path("plain", stages)
+    if (reductions := read_reductions(aggregation)) is None:
+        return Path("lifted", f"{type(aggregation).__name__} needs every edge's value")
+    if stages[0].weight is None:
+        return Path("lifted", "each edge has weights of its own")
+    if len(stages) > 1 or not stages[0].activation.elementwise:
+        return Path("lifted", "'nn' goes on after its first linear map, BatchNorm and activation")
+    if torch.compiler.is_compiling() and needs_blocks(stages[0], reductions):
+        return Path("lifted", "a compiler cannot trace a loop over blocks, but fuses edges itself")
+    return Path("fused", "'nn' is a linear map with at most a BatchNorm and an activation")
+
+
+def _can_tile(stages: list[Stage], a: Tensor) -> bool:
+    """Not if gradients or BatchNorm's statistics need all edges. Nor on a GPU, which would wait."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not a.is_cpu:
+        return False
+    return not any(needs_moments(stage.norm) for stage in stages)
 
 
 def as_pair(x: Any) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from pcgraph.nn.fused_conv import FusedConv, Points, as_pair
 from pcgraph.nn.stages import Stage, can_fuse, read_stages
 from pcgraph.ops.backends import check_backend
 from pcgraph.ops.graph import Graph
+from pcgraph.ops.precision import widened
 
 
 class PointNetConv(FusedConv, pyg.PointNetConv):
@@ -58,15 +59,39 @@ class PointNetConv(FusedConv, pyg.PointNetConv):
             )
             loops = min(source.size(0), target.size(0))
             edge_index = add_self_loops(remove_self_loops(edges)[0], num_nodes=loops)[0]
-        stages, joined = self._stages(), source if x is None else torch.cat([x, source], -1)
-        if (
-            isinstance(stages, str)
-            or not can_fuse(stages, joined, target)
-            or (graph := self._graph(edge_index, source, target)) is None
-        ):
+        stages, out = self._stages(), None
+        if not isinstance(stages, str) and can_fuse(stages, source, target, *[x] * (x is not None)):
+            out = self._on_the_points(stages, x, source, target, edge_index)
+        if out is None:
             out = self._pass_plainly(edge_index, x=(x, None), pos=(source, target))
-        else:
-            weight: Any = stages[0].weight
-            stages[0].weight = torch.cat([-weight[:, -target.size(1) :], weight], 1)
-            out = self._convolve(stages, joined, target, graph)
         return out if self.global_nn is None else self.global_nn(out)
+
+    def _on_the_points(
+        self, stages: list[Stage], x: Any, source: Tensor, target: Tensor, edges: Tensor | Graph
+    ) -> Tensor | None:
+        """None if the edges' own offsets are needed."""
+        if (graph := self._graph(edges, source, target)) is None:
+            return None
+        # `W p_j - W p_i` loses the digits that the two positions share.
+        origin = target[:1].detach().nan_to_num(0, 0, 0)
+        source, target = source - origin, target - origin
+        if (
+            target.is_cpu
+            and not torch.compiler.is_compiling()
+            and _is_spread(source, target, graph)
+        ):
+            return None
+        weight: Any = stages[0].weight
+        stages[0].weight = torch.cat([-weight[:, -target.size(1) :], weight], 1)
+        return self._convolve(
+            stages, source if x is None else torch.cat([x, source], 1), target, graph
+        )
+
+
+@torch.no_grad()
+def _is_spread(source: Tensor, target: Tensor, graph: Graph) -> bool:
+    """Whether the points reach so far beyond an edge's length that rounding would show."""
+    sample = torch.arange(0, graph.segments.rows, 1 + graph.segments.rows // 256)
+    ends = torch.searchsorted(graph.segments.ptr, sample, right=True) - 1
+    length = (source[graph.source[sample]] - target[ends]).abs().mean()
+    return bool(target.abs().max() * torch.finfo(widened(length).dtype).eps > 3e-4 * length)

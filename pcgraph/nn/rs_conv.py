@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor
 
+from pcgraph.errors import InputError
 from pcgraph.nn.fused_conv import FusedConv, Points, as_pair
 from pcgraph.nn.shared_mlp import SharedMLP
 from pcgraph.nn.stages import Stage, read_stages
@@ -16,6 +17,7 @@ from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import result_dtype, widened, working_dtype
 from pcgraph.ops.reductions import edge_values
+from pcgraph.ops.rows import Stored
 from pcgraph.ops.tracing import is_transformed
 
 
@@ -79,6 +81,7 @@ class RSConv(FusedConv):
 
     def forward(self, x: Any, pos: Points, edge_index: Tensor | Graph) -> Tensor:
         x, (source, target), stages = as_pair(x)[0], as_pair(pos), self._stages()
+        _check(x, source, target)
         if (
             isinstance(stages, str)
             or is_transformed()
@@ -99,8 +102,18 @@ class RSConv(FusedConv):
             )
         edges = self._weighted(features, pos_i, pos_j)
         working = working_dtype(edges, backend)
-        out = self._reduce_edges(stages, edges.to(working), graph, result_dtype(edges))
+        out = self._reduce_edges(stages, Stored(edges.to(working)), graph, result_dtype(edges))
         return self.global_nn(out)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(relation_nn={self.relation_nn}, global_nn={self.global_nn})"
+
+
+def _check(x: Tensor | None, source: Tensor, target: Tensor) -> None:
+    if source.shape[1:] != target.shape[1:] or source.dtype != target.dtype:
+        raise InputError(
+            f"Expected targets like the sources, {source.dtype} of shape {list(source.shape)}, "
+            f"got {target.dtype} of shape {list(target.shape)}."
+        )
+    if x is not None and (x.dtype == torch.float64) != (source.dtype == torch.float64):
+        raise InputError(f"Expected 'x' and 'pos' of one type, got {x.dtype} and {source.dtype}.")

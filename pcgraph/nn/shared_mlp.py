@@ -13,6 +13,7 @@ from pcgraph.nn.stages import Path, can_fuse, read_reductions, read_stages
 from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
+from pcgraph.ops.rows import Stored
 
 
 class SharedMLP(torch.nn.Module):
@@ -59,11 +60,11 @@ class SharedMLP(torch.nn.Module):
             x = self.nn(x)
         else:
             backend, dtype = choose_for("linear", self.backend, x), result_dtype(x)
-            x = x.to(working_dtype(x, backend))
+            rows = Stored(x.to(working_dtype(x, backend)))
             with without_autocast(x):
                 if clouds is not None and (reductions := read_reductions(self.aggr_module)):
-                    return pool_stages(stages, x, clouds.segments, reductions, backend).to(dtype)
-                x = run_stages(stages, x, backend).to(dtype)
+                    return pool_stages(stages, rows, clouds.segments, reductions, backend).to(dtype)
+                x = run_stages(stages, rows, backend).values(backend).to(dtype)
         if clouds is None:
             return x
         return self.aggr_module(x, clouds.batch, dim_size=clouds.count)

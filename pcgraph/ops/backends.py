@@ -10,11 +10,13 @@ from pcgraph.errors import InputError
 
 _GRAPHS = {"search", "farthest_points"}
 _STAGES = {"linear", "activate", "pool", "edge_max", "edge_activate"}
+# Products whose input or output stays in a CPU's cache. A GPU's own product is too good to give up.
+_UNSTORED = {"activated_linear", "edge_linear", "linear_max"}
 
 # The primitives that each back end has kernels for. `search.py` and `reductions.py` say what each
 # must do, and `torch_backend` has them all in stock operators.
 PRIMITIVES: dict[str, set[str]] = {
-    "numba": _GRAPHS | _STAGES | {"covariance", "linear_max", "weighted_gather", "squared_lengths"},
+    "numba": _GRAPHS | _STAGES | _UNSTORED | {"covariance", "weighted_gather", "squared_lengths"},
     "torch": set(),
     "triton": _GRAPHS | _STAGES,
     "torch_cluster": _GRAPHS,

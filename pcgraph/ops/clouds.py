@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError, NonFiniteError
+from pcgraph.ops.forking import use_one_thread_if_forked
 from pcgraph.ops.segments import Segments
 
 _SIZES_NEED_MARKING = torch.__version__ < "2.9"
@@ -76,6 +77,7 @@ class Clouds:
             batch: `[points]`, each point's cloud, sorted. None is one cloud.
             count: The number of clouds, if there are empty ones at the end.
         """
+        use_one_thread_if_forked()
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace would fix the clouds' sizes. Use torch.export.")
         if x.dim() != 2:

@@ -1,8 +1,8 @@
 """The kernels as `torch.library` operators, each with its shapes and its gradient.
 
-A kernel back end is a module with a function for each operator that it is asked
-for. All take the back end's name
-first. Where a kernel takes moments it returns them by parts, as `moments.merge` reads them.
+A kernel back end is a module with a function for each operator that it is asked for. All take
+the back end's name first. Where a kernel takes moments it returns them by parts, as
+`moments.merge` reads them.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from torch import Tensor
 from pcgraph.ops.backends import kernels
 from pcgraph.ops.moments import gradient_terms, merge
 from pcgraph.ops.precision import summing_dtype
+from pcgraph.ops.tracing import is_watched
 
 
 def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
@@ -23,7 +24,16 @@ def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
 
 
 def _operator(function: Callable[..., Any]) -> Any:
-    return torch.library.custom_op(f"pcgraph::{function.__name__}", function, mutates_args=())
+    operator = torch.library.custom_op(f"pcgraph::{function.__name__}", function, mutates_args=())
+
+    def call(*arguments: Any) -> Any:
+        # The dispatcher takes longer than a small kernel.
+        return (operator if is_watched(arguments) else function)(*arguments)
+
+    vars(call).update(
+        register_fake=operator.register_fake, register_autograd=operator.register_autograd
+    )
+    return call
 
 
 def _backward_operator(function: Callable[..., Any]) -> Any:
@@ -84,10 +94,12 @@ def linear(
     return z, *_merged(counts, parts, moments)
 
 
-@linear.register_fake
-def _(backend: str, x: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, ...]:
+def _mapped(rows: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, ...]:
     size = weight.size(0) if moments else 0
-    return x.new_empty(x.size(0), weight.size(0)), _exact(x, size), _exact(x, size)
+    return weight.new_empty(rows.size(0), weight.size(0)), _exact(bias, size), _exact(bias, size)
+
+
+linear.register_fake(lambda backend, *rest: _mapped(*rest))
 
 
 @_backward_operator
@@ -119,6 +131,119 @@ def _linear_gradient(ctx: Any, grad: Tensor, grad_mean: Tensor, grad_variance: T
 
 
 linear.register_autograd(_linear_gradient, setup_context=_save_linear)
+
+
+@_operator
+def activated_linear(
+    backend: str,
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    slope: float,
+    weight: Tensor,
+    bias: Tensor,
+    moments: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    z, *parts = kernels(backend).activated_linear(x, scale, shift, slope, weight, bias, moments)
+    return z, *_merged(parts[0], parts[1], moments)
+
+
+activated_linear.register_fake(lambda backend, x, scale, shift, slope, *rest: _mapped(x, *rest))
+
+
+@_backward_operator
+def activated_linear_backward(
+    backend: str,
+    grad: Tensor,
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    slope: float,
+    weight: Tensor,
+    z: Tensor,
+    terms: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """What `activate_backward` returns, and the gradients of the weight and the bias."""
+    return kernels(backend).activated_linear_backward(
+        grad, x, scale, shift, slope, weight, z, terms
+    )
+
+
+activated_linear_backward.register_fake(
+    lambda backend, grad, x, scale, shift, slope, weight, *_: tuple(
+        x.new_empty(shape) for shape in (x.shape, (2, x.size(1)), weight.shape, weight.shape[:1])
+    )
+)
+
+
+def _save_chained(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.backend, *tensors, ctx.slope, weight, _, moments = inputs
+    z = output[0] if moments else weight.new_empty(0, 0)
+    ctx.save_for_backward(*tensors, weight, z, output[1])
+
+
+def _chained_gradients(backward: Any, ctx: Any, grad: Tensor, *grad_moments: Tensor) -> Any:
+    *tensors, weight, z, mean = ctx.saved_tensors
+    terms = _terms(mean, grad_moments[0], grad_moments[1], grad.size(0))
+    return backward(ctx.backend, grad, *tensors, ctx.slope, weight, z, terms)
+
+
+def _activated_linear_gradient(ctx: Any, *grads: Tensor) -> Any:
+    grad_x, sums, *of_map = _chained_gradients(activated_linear_backward, ctx, *grads)
+    return None, grad_x, sums[0], sums[1], None, *of_map, None
+
+
+activated_linear.register_autograd(_activated_linear_gradient, setup_context=_save_chained)
+
+
+@_operator
+def edge_linear(
+    backend: str,
+    a: Tensor,
+    b: Tensor,
+    ptr: Tensor,
+    source: Tensor,
+    slope: float,
+    weight: Tensor,
+    bias: Tensor,
+    moments: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    z, *parts = kernels(backend).edge_linear(a, b, ptr, source, slope, weight, bias, moments)
+    return z, *_merged(parts[0], parts[1], moments)
+
+
+edge_linear.register_fake(lambda backend, a, b, ptr, source, slope, *rest: _mapped(source, *rest))
+
+
+@_backward_operator
+def edge_linear_backward(
+    backend: str,
+    grad: Tensor,
+    a: Tensor,
+    b: Tensor,
+    ptr: Tensor,
+    source: Tensor,
+    slope: float,
+    weight: Tensor,
+    z: Tensor,
+    terms: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return kernels(backend).edge_linear_backward(grad, a, b, ptr, source, slope, weight, z, terms)
+
+
+edge_linear_backward.register_fake(
+    lambda backend, grad, a, b, ptr, source, slope, weight, *_: tuple(
+        a.new_empty(shape) for shape in (a.shape, b.shape, weight.shape, weight.shape[:1])
+    )
+)
+
+
+def _edge_linear_gradient(ctx: Any, *grads: Tensor) -> Any:
+    grad_a, grad_b, *of_map = _chained_gradients(edge_linear_backward, ctx, *grads)
+    return None, grad_a, grad_b, None, None, None, *of_map, None
+
+
+edge_linear.register_autograd(_edge_linear_gradient, setup_context=_save_chained)
 
 
 @_operator

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -38,6 +40,15 @@ class Graph:
             ends = [self.source.view(-1, segments.width), targets.expand(-1, segments.width)]
         return torch.stack(ends if flow == "source_to_target" else ends[::-1]).flatten(1)
 
+    def tiles(self, edges: int) -> Iterator[tuple[slice, Graph]]:
+        """Consecutive targets that have about this many `edges`, each time with their own graph."""
+        ptr = self.segments.ptr
+        cuts = torch.searchsorted(ptr, torch.arange(0, self.segments.rows, max(edges, 1)))
+        for first, end in pairwise(sorted({*cuts.tolist(), self.segments.count})):
+            source = self.source[ptr[first] : ptr[end]]
+            segments = Segments(ptr[first : end + 1] - ptr[first], len(source), self.segments.width)
+            yield slice(first, end), Graph(segments, source, self.sources)
+
     @staticmethod
     def from_full_table(table: Tensor, sources: int) -> Graph:
         points, width = table.shape
@@ -72,6 +83,8 @@ class Graph:
         if not can_look or (target[1:] < target[:-1]).any():
             target, order = target.sort(stable=True)
             source = source[order]
+        elif torch.is_grad_enabled():  # autograd would not see a change that is made through NumPy
+            source = source.clone()
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
         return Graph(Segments(ptr, source.size(0)), source, sources, order)
 

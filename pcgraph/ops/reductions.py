@@ -22,8 +22,7 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """`x @ weight.T + bias`, and its moments over the rows if they are asked for."""
-    x, weight = _operands(x, weight)
-    bias = weight.new_zeros(weight.size(0)) if bias is None else bias.to(x.dtype)
+    weight, bias = weight_and_bias(x, weight, bias)
     if backend == "torch":
         return rows.linear(x, weight, bias, moments)
     z, mean, variance = custom_ops.linear(backend, x, weight, bias, moments)
@@ -41,11 +40,11 @@ def linear_max(
     x: Tensor, weight: Tensor, segments: Segments, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """Each segment's maximum of `x @ weight.T`, and that product's moments if asked for."""
-    x, weight = _operands(x, weight)
+    weight, _ = weight_and_bias(x, weight, None)
     if backend == "torch":
         z, found = rows.linear(x, weight, None, moments)
         return rows.segment_max(z, segments), found
-    if "linear_max" not in PRIMITIVES[backend]:  # a GPU's own product is too good to give up
+    if "linear_max" not in PRIMITIVES[backend]:
         z, found = linear(x, weight, None, moments, backend)
         ones = widened(z.new_ones(z.size(1)))
         return pool(z, ones, 0 * ones, 1.0, segments, False, backend)[0], found
@@ -58,10 +57,11 @@ def linear_max(
     return peak, Moments(weight @ mean, ((weight @ covariance) * weight).sum(1).clamp(min=0))
 
 
-def _operands(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def weight_and_bias(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Checked against `x`, and in its type. No bias gives zeros."""
     if x.size(1) != weight.size(1):
         raise RuntimeError(f"Expected {weight.size(1)} channels a point, got {x.size(1)}.")
-    return x, weight.to(x.dtype)
+    return weight.to(x.dtype), x.new_zeros(weight.size(0)) if bias is None else bias.to(x.dtype)
 
 
 def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float, backend: str) -> Tensor:

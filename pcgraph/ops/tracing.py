@@ -1,7 +1,11 @@
 """Ways of running a function that the kernels cannot follow."""
 
+from typing import Any
+
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn import Parameter
 
 
 def is_transformed() -> bool:
@@ -14,6 +18,21 @@ def is_transformed() -> bool:
         or forward_ad._current_level >= 0
         or torch.jit.is_tracing()
     )
+
+
+def is_watched(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd, a tracer, a profiler or a tensor's subclass must hear of a call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or is_transformed():
+        return True
+    differentiating = torch.is_grad_enabled()
+    for value in arguments:
+        if isinstance(value, Tensor) and (
+            type(value) not in (Tensor, Parameter)
+            or value.is_meta
+            or (differentiating and value.requires_grad)
+        ):
+            return True
+    return torch.autograd._profiler_enabled()
 
 
 def is_exported() -> bool:

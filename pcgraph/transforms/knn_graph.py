@@ -6,6 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import to_undirected
 
+from pcgraph.errors import InputError
 from pcgraph.nn import knn_graph
 
 
@@ -42,6 +43,8 @@ class KNNGraph(BaseTransform):
         self.flow, self.cosine, self.columns, self.backend = flow, cosine, columns, backend
 
     def forward(self, data: Data) -> Data:
+        if data.pos is None:
+            raise InputError("KNNGraph needs 'data.pos', and this Data has none.")
         pos = data.pos if self.columns is None else data.pos[:, self.columns]
         edges = knn_graph(
             pos, self.k, data.batch, self.loop, self.flow, self.cosine, backend=self.backend

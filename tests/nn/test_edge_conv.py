@@ -5,14 +5,13 @@ import torch
 import torch_geometric.nn as pyg
 from torch import nn
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
 import pcgraph
 from pcgraph.nn import DynamicEdgeConv, EdgeConv
 from pcgraph.ops.torch_backend import blockwise
-from plain import assert_same_layer, block, brute_knn_graph, ragged, unsettle
+from plain import LargestTensor, assert_same_layer, block, brute_knn_graph, ragged, unsettle
 
 REDUCTIONS = ["max", "min", "mean", "sum"]
 
@@ -258,16 +257,6 @@ def test_tied_neighbors_share_one_gradient(backend):
     ours(x).square().sum().backward()
     plain(x, brute_knn_graph(x, 6, loop=True)).square().sum().backward()
     assert_close([p.grad for p in ours.parameters()], [p.grad for p in plain.parameters()])
-
-
-class LargestTensor(TorchDispatchMode):
-    size = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        for tensor in result if isinstance(result, tuple | list) else [result]:
-            self.size = max(self.size, tensor.numel() if torch.is_tensor(tensor) else 0)
-        return result
 
 
 @pytest.mark.parametrize("aggr", REDUCTIONS)

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -95,10 +97,10 @@ def test_half_precision_points_far_apart(search_backend):
 
 @pytest.mark.parametrize(("side", "channels"), [(3, 2), (13, 2), (13, 16), (70, 2)])
 def test_ties_go_to_the_lower_index(backend, side, channels):
-    if backend == "torch" or (backend == "triton" and side > 13 and not torch.cuda.is_available()):
-        pytest.skip(
-            "torch orders ties its own way, and the interpreter is too slow for 4,900 points"
-        )
+    if backend == "triton" and side > 13 and not torch.cuda.is_available():
+        pytest.skip("the interpreter is too slow for 4,900 points")
+    if backend == "torch" and torch.get_default_device().type == "cuda":
+        pytest.skip("finding the ties for last place would wait for the GPU")
     grid = torch.cartesian_prod(torch.arange(side), torch.arange(side)).float()
     x = torch.nn.functional.pad(grid, (0, channels - 2))[torch.randperm(side * side)]
     assert torch.equal(knn_graph(x, 2, backend=backend), brute_knn_graph(x, 2))
@@ -280,3 +282,36 @@ def test_where_torch_has_no_openmp_pool(monkeypatch):
     monkeypatch.setattr("pcgraph.ops.numba_backend.launch._openmp_parallel", lambda: None)
     x = torch.randn(2000, 3)
     assert torch.equal(knn_graph(x, 8), brute_knn_graph(x, 8))
+
+
+def test_a_large_cloud_with_a_crowd_at_the_origin():
+    x = torch.randn(5000, 3)
+    x[torch.rand(5000) < 0.3] = 0
+    assert torch.equal(knn_graph(x, 6), brute_knn_graph(x, 6))
+
+
+@pytest.mark.parametrize("kind", ["scattered", "grid", "crowded"])
+def test_fps_of_a_large_cloud_equals_the_plain_loop(kind):
+    x = torch.randn(9000, 3, dtype=torch.float64)
+    x = {"scattered": x, "grid": (8 * x).round(), "crowded": x * (x[:, :1] > 1.2)}[kind]
+    gaps, expected = x.new_full((9000,), torch.inf), [0]
+    for _ in range(1799):
+        gaps = gaps.minimum((x - x[expected[-1]]).square().sum(1))
+        gaps[expected[-1]] = -1
+        expected.append(int(gaps.argmax()))
+    assert fps(x, ratio=0.2, random_start=False).tolist() == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
+def test_a_forked_workers_first_search_after_the_parent_used_threads():
+    script = """
+import multiprocessing, torch
+def work(points):
+    from pcgraph.nn import knn_graph
+    return knn_graph(torch.randn(points, 3), 8).size(1)
+torch.set_num_threads(2)
+torch.randn(1000, 1000).exp().sum()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(work, [20000]).get(200) == 160000
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from pcgraph.errors import InputError
 from pcgraph.nn import Clouds, PointNetConv, RSConv, SetAbstraction, downsample
-from plain import assert_same_layer, block, distances, plain_farthest, ragged
+from plain import assert_same_layer, block, brute_knn_graph, distances, plain_farthest, ragged
 
 
 def random_edges(sources, targets):
@@ -125,3 +125,23 @@ def test_set_abstraction_pools_the_first_points_of_each_ball(backend):
     assert isinstance(clouds, Clouds) and clouds.ptr.tolist() == [0, 10, 11, 15]
     with pytest.raises(InputError, match="add_self_loops=False"):
         SetAbstraction(PointNetConv(), 3, 1.5, 4)
+
+
+@pytest.mark.parametrize("shifts", [[1e4, 1e4], [1e6, 1e6], [0, 1e6]], ids=str)
+def test_point_net_conv_far_from_the_origin(shifts):
+    pos, batch = ragged([60, 60], 3, torch.float32)
+    pos = pos + torch.tensor(shifts)[batch, None]
+    ours, plain = PointNetConv(block(3, 16)), pyg.PointNetConv(block(3, 16)).double()
+    plain.load_state_dict(ours.state_dict())
+    edges = brute_knn_graph(pos, 8, batch)
+    expected = plain(None, pos.double(), edges).float()
+    assert_close(ours(None, pos, edges), expected, rtol=0, atol=1e-4)
+
+
+def test_rs_conv_refuses_mixed_types_and_shapes():
+    conv, pos, edges = RSConv(pyg.MLP([10, 8, 7])), torch.randn(9, 3), random_edges(9, 9)
+    with pytest.raises(InputError, match="of one type"):
+        conv(torch.randn(9, 4).double(), pos, edges)
+    for target in (pos[:, :2], pos.double()):
+        with pytest.raises(InputError, match="targets like the sources"):
+            conv(None, (pos, target), edges)

@@ -13,7 +13,8 @@ NETWORKS = {
     "narrowing": lambda: block(9, 4, bias=False),
     "deep": lambda: nn.Sequential(block(9, 70), block(70, 33, nn.Tanh()), nn.Linear(33, 40)),
     "gelu": lambda: block(9, 12, nn.GELU()),
-    "unknown": lambda: nn.Sequential(nn.Linear(9, 12), nn.LayerNorm(12)),
+    "layer norm": lambda: nn.Sequential(nn.Linear(9, 12), nn.LayerNorm(12)),
+    "unknown": lambda: nn.Sequential(nn.Linear(9, 12), nn.Softmax(1)),
 }
 
 

@@ -83,3 +83,35 @@ sys.exit(pytest.main(["-qx", "-k", {chosen!r}, "nn/test_graphs.py", "nn/test_edg
         [sys.executable, "-c", script], cwd=TESTS, env=environment, capture_output=True
     )
     assert done.returncode == 0, done.stdout.decode()[-2000:]
+
+
+def test_a_kernel_is_compiled_again_when_any_helpers_file_changes(tmp_path, monkeypatch):
+    def add_one(values):
+        values[0] += 1
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(launch, "__file__", str(tmp_path / "launch.py"))
+    monkeypatch.setattr(launch, "_sources_hash", launch._sources_hash.__wrapped__)
+    hits = []
+    for source in ("first", "first", "edited"):
+        (tmp_path / "simd.py").write_text(source)
+        (kernel := launch.kernel(add_one))(np.zeros(1))
+        hits.append(sum(kernel.stats.cache_hits.values()))
+    assert hits == [0, 1, 0]
+
+
+@pytest.mark.parametrize("own_pool", [False, True])
+@pytest.mark.usefixtures("three_threads")
+def test_launches_of_any_size_make_no_new_threads(own_pool, monkeypatch):
+    if own_pool:
+        monkeypatch.setattr(launch, "_openmp_parallel", lambda: None)
+    seen = set()
+
+    def note_thread(counter, meeting):
+        seen.add(threading.get_native_id())
+        meeting.wait()
+
+    note_thread.overloads = ["compiled"]
+    for threads in [3, 2] * 5:
+        launch.launch(note_thread, threads * 1e5, threading.Barrier(threads, timeout=20))
+    assert len(seen) == 3

@@ -208,3 +208,5 @@ def test_knn_graph_transform():
     assert torch.equal(KNNGraph(3, columns=[0, 1])(Data(pos=pos)).edge_index, expected)
     both = KNNGraph(3, force_undirected=True, columns=slice(2))(Data(pos=pos)).edge_index
     assert set(edge_set(both)) == {*edge_set(expected), *edge_set(expected.flip(0))}
+    with pytest.raises(InputError, match=r"needs 'data\.pos'"):
+        KNNGraph(3)(Data(x=pos))

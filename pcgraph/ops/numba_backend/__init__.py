@@ -1,5 +1,11 @@
 """The CPU back end: Numba kernels for float32 and float64. `custom_ops` says what each returns."""
 
+from pcgraph.ops.numba_backend.chained_maps import (
+    activated_linear,
+    activated_linear_backward,
+    edge_linear,
+    edge_linear_backward,
+)
 from pcgraph.ops.numba_backend.edges import (
     edge_activate,
     edge_activate_backward,
@@ -27,9 +33,13 @@ from pcgraph.ops.numba_backend.weighted import (
 __all__ = [
     "activate",
     "activate_backward",
+    "activated_linear",
+    "activated_linear_backward",
     "covariance",
     "edge_activate",
     "edge_activate_backward",
+    "edge_linear",
+    "edge_linear_backward",
     "edge_max",
     "edge_max_backward",
     "farthest_points",

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcgraph.ops.numba_backend.checks import require_graph
 from pcgraph.ops.numba_backend.launch import (
     Array,
     blocks,
@@ -21,6 +22,7 @@ from pcgraph.ops.numba_backend.launch import (
     launch,
     scratch,
 )
+from pcgraph.ops.numba_backend.parts import Parts, span
 from pcgraph.ops.numba_backend.rows import leak
 from pcgraph.ops.numba_backend.simd import (
     Vector,
@@ -49,17 +51,9 @@ def _copy_strip(b: Array, low: int, high: int, column: int, strip: Array) -> Non
 
 
 @helper
-def _span(neighbors: Array, sources: int) -> tuple[int, int]:
-    low, high = sources, 0
-    for edge in range(len(neighbors)):
-        low, high = min(low, neighbors[edge]), max(high, neighbors[edge] + 1)
-    return low, high
-
-
-@helper
 def _nearby(b: Array, neighbors: Array, column: int, strip: Array) -> tuple[Array, int, int]:
     """Where to read these neighbours: a matrix, the point in its first row, and the column."""
-    low, high = _span(neighbors, len(b))
+    low, high = span(neighbors, len(b))
     if high - low > min(len(strip), len(neighbors)):
         return b, 0, column
     _copy_strip(b, low, high, column, strip)
@@ -78,15 +72,20 @@ def _strips(b: Tensor, count: int, rows: int) -> Callable[[], tuple]:
     return lambda: tuple(scratch(b, count, rows, lane_count(b)))
 
 
+def _vectors(a: Tensor) -> int:
+    return -(-a.size(1) // lane_count(a))
+
+
 def _task_rows(a: Tensor) -> int:
     """Whole blocks: as many as leave each thread a few tasks."""
-    share = len(a) * -(-a.size(1) // lane_count(a)) // (2 * torch.get_num_threads())
+    share = len(a) * _vectors(a) // (2 * torch.get_num_threads())
     return min(_MAX_TASK_ROWS, max(1, share // _BLOCK_ROWS) * _BLOCK_ROWS)
 
 
 def edge_max(
     a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, moments: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
+    require_graph(ptr, source, len(a), len(b))
     peak = empty(a, *a.shape)
     parts = -(-len(a) // _BLOCK_ROWS) if moments else 0
     counts, partial = a.new_zeros(parts), a.new_zeros(parts, 2, a.size(1))
@@ -149,6 +148,7 @@ def _edge_max(
 def edge_activate(
     a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
 ) -> Tensor:
+    require_graph(ptr, source, len(a), len(b))
     out = empty(a, len(a) if summed else len(source), a.size(1))
     arguments = a, b, ptr, source, _task_rows(a), slope, summed, out
     launch(
@@ -190,44 +190,6 @@ def _edge_activate(
                 store(out[row], column, total)
 
 
-def independent_parts(ptr: Tensor, source: Tensor, sources: int) -> tuple[Array, int]:
-    """Cut the graph into parts that share no points. Returns each part's first target and first
-    source, `[parts + 1, 2]`, and the largest number of sources in a part.
-
-    The clouds of a batch are such parts, so threads can add to their gradients without locks.
-    """
-    bounds = np.empty((len(ptr) // _BLOCK_ROWS + 2, 2), np.int64)
-    found = np.zeros(1, np.int64)
-    launch(_find_parts, 0, ptr, source, sources, bounds, found, *np.empty((2, len(ptr)), np.int64))
-    bounds = bounds[: found[0] + 1]
-    return bounds, int(np.diff(bounds[:, 1]).max())
-
-
-@kernel
-def _find_parts(
-    counter: Array,
-    ptr: Array,
-    source: Array,
-    sources: int,
-    bounds: Array,
-    found: Array,
-    lowest_after: Array,
-    ends: Array,
-) -> None:
-    for _ in claim(counter, 1):
-        rows, lowest = len(ptr) - 1, sources
-        for row in range(rows - 1, -1, -1):
-            low, ends[row] = _span(source[ptr[row] : ptr[row + 1]], sources)
-            lowest_after[row] = lowest = min(lowest, low)
-        bounds[0, 0] = bounds[0, 1] = parts = used = 0
-        for row in range(rows):
-            if used <= lowest_after[row] and row - bounds[parts, 0] >= _BLOCK_ROWS:
-                parts += 1
-                bounds[parts, 0], bounds[parts, 1] = row, used
-            used = max(used, ends[row])
-        bounds[parts + 1, 0], bounds[parts + 1, 1], found[0] = rows, sources, parts + 1
-
-
 @helper
 def _flush_strip(sums: Array, low: int, high: int, column: int, grad_b: Array) -> None:
     for row in range(low, high):
@@ -238,12 +200,16 @@ def _flush_strip(sums: Array, low: int, high: int, column: int, grad_b: Array) -
 def edge_max_backward(
     grad: Tensor, peak: Tensor, b: Tensor, ptr: Tensor, source: Tensor, terms: Tensor
 ) -> tuple[Tensor, Tensor]:
-    grad_a, grad_b = empty(b, *peak.shape), empty(b, *b.shape)
-    bounds, longest = independent_parts(ptr, source, len(b))
+    grad_a, parts = empty(b, *peak.shape), Parts.of(ptr, source, len(peak), b, _vectors(b))
     terms = terms if len(terms) else b.new_zeros(3, b.size(1))
-    arguments = grad, peak, b, ptr, source, terms, bounds, grad_a, grad_b
-    launch(_edge_max_backward, len(source) * b.size(1), *arguments, buffers=_strips(b, 2, longest))
-    return grad_a, grad_b
+    arguments = grad, peak, b, ptr, source, terms, parts.tasks, grad_a, parts.grads
+    launch(
+        _edge_max_backward,
+        len(source) * b.size(1),
+        *arguments,
+        buffers=_strips(b, 2, parts.most_sources),
+    )
+    return grad_a, parts.grad()
 
 
 @kernel
@@ -255,19 +221,19 @@ def _edge_max_backward(
     ptr: Array,
     source: Array,
     terms: Array,
-    bounds: Array,
+    pieces: Array,
     grad_a: Array,
-    grad_b: Array,
+    grads_b: Array,
     strip: Array,
     sums: Array,
 ) -> None:
     """Finding the winner again gives back `a`, so neither had to be stored."""
     vectors = blocks(b.shape[1], lanes(b))
-    for task in claim(counter, (len(bounds) - 1) * vectors):
-        part, column = task // vectors, task % vectors * lanes(b)
-        low, high, rate = bounds[part, 1], bounds[part + 1, 1], load(terms[2], column)
+    for task in claim(counter, len(pieces) * vectors):
+        piece, column = pieces[task // vectors], task % vectors * lanes(b)
+        low, high, rate = piece[2], piece[3], load(terms[2], column)
         _copy_strip(b, low, high, column, strip)
-        for row in range(bounds[part, 0], bounds[part + 1, 0]):
+        for row in range(piece[0], piece[1]):
             neighbors = source[ptr[row] : ptr[row + 1]]
             grad_max, summed = load(grad[row], column), filled(b, 0)
             deviation = load(peak[row], column) - load(terms[0], column)
@@ -281,19 +247,21 @@ def _edge_max_backward(
                 summed = summed + share
                 store(sums[place], 0, load_whole(sums[place], 0) + share)
             store(grad_a[row], column, summed)
-        _flush_strip(sums, low, high, column, grad_b)
+        _flush_strip(sums, low, high, column, grads_b[piece[4]])
 
 
 def edge_activate_backward(
     grad: Tensor, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, slope: float, summed: bool
 ) -> tuple[Tensor, Tensor]:
-    grad_a, grad_b = empty(a, *a.shape), empty(b, *b.shape)
-    bounds, longest = independent_parts(ptr, source, len(b))
-    arguments = grad, a, b, ptr, source, slope, summed, bounds, grad_a, grad_b
+    grad_a, parts = empty(a, *a.shape), Parts.of(ptr, source, len(a), b, _vectors(b))
+    arguments = grad, a, b, ptr, source, slope, summed, parts.tasks, grad_a, parts.grads
     launch(
-        _edge_activate_backward, len(source) * a.size(1), *arguments, buffers=_strips(b, 2, longest)
+        _edge_activate_backward,
+        len(source) * a.size(1),
+        *arguments,
+        buffers=_strips(b, 2, parts.most_sources),
     )
-    return grad_a, grad_b
+    return grad_a, parts.grad()
 
 
 @kernel
@@ -306,18 +274,18 @@ def _edge_activate_backward(
     source: Array,
     slope: float,
     summed: bool,
-    bounds: Array,
+    pieces: Array,
     grad_a: Array,
-    grad_b: Array,
+    grads_b: Array,
     strip: Array,
     sums: Array,
 ) -> None:
     vectors = blocks(b.shape[1], lanes(b))
-    for task in claim(counter, (len(bounds) - 1) * vectors):
-        part, column = task // vectors, task % vectors * lanes(b)
-        low, high = bounds[part, 1], bounds[part + 1, 1]
+    for task in claim(counter, len(pieces) * vectors):
+        piece, column = pieces[task // vectors], task % vectors * lanes(b)
+        low, high = piece[2], piece[3]
         _copy_strip(b, low, high, column, strip)
-        for row in range(bounds[part, 0], bounds[part + 1, 0]):
+        for row in range(piece[0], piece[1]):
             own, total = load(a[row], column), filled(a, 0)
             for edge in range(ptr[row], ptr[row + 1]):
                 place = np.uint64(source[edge] - low)
@@ -326,4 +294,4 @@ def _edge_activate_backward(
                 total = total + share
                 store(sums[place], 0, load_whole(sums[place], 0) + share)
             store(grad_a[row], column, total)
-        _flush_strip(sums, low, high, column, grad_b)
+        _flush_strip(sums, low, high, column, grads_b[piece[4]])

@@ -6,6 +6,8 @@ tasks from a shared counter, and every thread runs the same kernel.
 """
 
 import ctypes
+import hashlib
+import itertools
 import logging
 import math
 import os
@@ -13,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -22,6 +25,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from torch import Tensor
 
+from pcgraph.ops.forking import use_one_thread_if_forked
 from pcgraph.ops.numba_backend.simd import VECTOR_BYTES
 
 Array = np.ndarray
@@ -36,11 +40,20 @@ _WORK_PER_THREAD = 100_000
 CACHE_LINE = 64
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_IMPORTING_PROCESS = os.getpid()
+
+
+@cache
+def _sources_hash() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class _TolerantCache(FunctionCache):
     """A cache that is damaged, full or read-only only costs a compilation."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba watches only a kernel's own file, and not those of the helpers in it."""
+        return super()._index_key(signature, codegen), _sources_hash()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -55,7 +68,7 @@ class _TolerantCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Callable[..., None]) -> Any:
+def kernel(function: Callable[..., Any]) -> Any:
     """Numba caches it beside the package or, if that is read-only, in the user's cache folder."""
     compiled = numba.njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # neither can be written, so each process compiles for itself
@@ -65,7 +78,10 @@ def kernel(function: Callable[..., None]) -> Any:
 
 def thread_count(work: float) -> int:
     """How many threads are worth waking for about `work` elementwise steps."""
-    return max(1, min(torch.get_num_threads(), int(work // _WORK_PER_THREAD)))
+    if work < 2 * _WORK_PER_THREAD:
+        return 1
+    use_one_thread_if_forked()
+    return min(torch.get_num_threads(), int(work // _WORK_PER_THREAD))
 
 
 def launch(
@@ -76,14 +92,7 @@ def launch(
 ) -> None:
     """Call `function(counter, *arguments, *buffers())` on each thread, with tensors as arrays."""
     counter = np.zeros(1, np.int64)
-    arrays = [_as_array(a) if isinstance(a, Tensor) else a for a in arguments]
-    errors: list[BaseException] = []
-
-    def run(_: object = None) -> None:
-        try:
-            function(counter, *arrays, *buffers())
-        except BaseException as error:  # ctypes would print it and carry on
-            errors.append(error)
+    arrays = [as_array(a) if isinstance(a, Tensor) else a for a in arguments]
 
     # A kernel's first call compiles it, which Ctrl-C can only stop on the calling thread.
     if not function.overloads:  # type: ignore[attr-defined]
@@ -92,20 +101,36 @@ def launch(
             function(counter, *arrays, *buffers())
         counter[0] = 0
 
-    threads = thread_count(work)
-    if threads == 1:
-        run()
-    elif (parallel := _openmp_parallel()) and os.getpid() == _IMPORTING_PROCESS:
-        parallel(_CALLBACK(run), None, threads, 0)
+    if (threads := thread_count(work)) == 1:
+        function(counter, *arrays, *buffers())
+        return
+    errors: list[BaseException] = []
+    arrivals = itertools.count()
+
+    def run(_: object) -> None:
+        try:
+            if next(arrivals) < threads:
+                function(counter, *arrays, *buffers())
+        except BaseException as error:  # ctypes would print it and carry on
+            errors.append(error)
+
+    if parallel := _openmp_parallel():
+        # Always all of them: for a smaller team, libgomp ends the others and makes them again.
+        parallel(_CALLBACK(run), None, torch.get_num_threads(), 0)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            pool.map(run, range(threads))
+        list(_pool(torch.get_num_threads(), os.getpid()).map(run, range(threads)))
     if errors:
         raise errors[0]
 
 
-def _as_array(tensor: Tensor) -> Array:
-    tensor = tensor.detach()
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """For systems where torch's own cannot be reached. A forked `process` has lost its parent's."""
+    return ThreadPoolExecutor(threads)
+
+
+def as_array(tensor: Tensor) -> Array:
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     return (
         tensor if tensor.is_contiguous() else empty(tensor, *tensor.shape).copy_(tensor)
     ).numpy()

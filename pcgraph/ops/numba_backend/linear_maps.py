@@ -1,12 +1,16 @@
 """Linear maps over points, with the moments and the maxima taken while a block is in cache."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from pcgraph.ops.numba_backend.checks import require_segments
 from pcgraph.ops.numba_backend.launch import (
     CACHE_LINE,
     Array,
+    as_array,
     blocks,
     empty,
     helper,
@@ -22,14 +26,14 @@ from pcgraph.ops.numba_backend.simd import filled, lanes, load, maximum, multipl
 from pcgraph.ops.numba_backend.tasks import claim
 
 # A block of inputs and its outputs fit in a 1 MB second-level cache at the usual widths.
-_BLOCK_ROWS = 16 * TILE_ROWS
+BLOCK_ROWS = 16 * TILE_ROWS
 # Each backward block reads and writes the whole weight gradient, so these are longer.
-_BACKWARD_ROWS = 32 * TILE_ROWS
+BACKWARD_ROWS = 32 * TILE_ROWS
 # Multiply-adds in the time of one elementwise step.
 _PRODUCT_RATE = 16
 
 
-def _panels(right: Tensor) -> Tensor:
+def panels_of(right: Tensor) -> Tensor:
     """`[depth, columns]` as `[panels, depth, lanes]`, the layout that `multiply` reads."""
     width = lane_count(right)
     panels = empty(right, -(-right.size(1) // width), right.size(0), width)
@@ -55,28 +59,46 @@ def _pack(counter: Array, matrix: Array, transposed: bool, panels: Array) -> Non
                     panel[step, lane] = matrix[column + lane, step] if inside else 0
 
 
+def product_work(rows: int, weight: Tensor) -> float:
+    return rows * len(weight) * (1 + weight.size(1) / _PRODUCT_RATE)
+
+
+def forward_outputs(
+    like: Tensor, rows: int, weight: Tensor, moments: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Room for a linear map's result, and for each block's count and moments."""
+    parts = -(-rows // BLOCK_ROWS) if moments else 0
+    counts, partial = like.new_empty(parts), like.new_empty(parts, 2, len(weight))
+    return empty(like, rows, len(weight)), counts, partial
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, Tensor, Tensor]:
-    out = empty(x, len(x), len(weight))
-    parts = -(-len(x) // _BLOCK_ROWS) if moments else 0
-    counts, partial = x.new_empty(parts), x.new_empty(parts, 2, len(weight))
-    work = out.numel() * (1 + x.size(1) / _PRODUCT_RATE)
-    launch(_linear, work, x, _panels(weight.T), bias[None], out, counts, partial)
-    return out, counts, partial
+    outputs = forward_outputs(x, len(x), weight, moments)
+    launch(_linear, product_work(len(x), weight), x, panels_of(weight.T), bias[None], *outputs)
+    return outputs
 
 
 @kernel
 def _linear(
     counter: Array, x: Array, panels: Array, bias: Array, out: Array, counts: Array, moments: Array
 ) -> None:
-    for task in claim(counter, blocks(len(x), _BLOCK_ROWS)):
-        rows = slice(task * _BLOCK_ROWS, (task + 1) * _BLOCK_ROWS)
-        block = out[rows]
-        for panel in range(len(panels)):
-            column = panel * lanes(x)
-            multiply(x[rows], panels[panel], bias, block, column)
-            if len(counts):
-                counts[task] = len(block)
-                _column_moments(block, column, moments[task])
+    for task in claim(counter, blocks(len(x), BLOCK_ROWS)):
+        rows = x[task * BLOCK_ROWS : (task + 1) * BLOCK_ROWS]
+        forward_block(task, rows, panels, bias, out, counts, moments)
+
+
+@helper
+def forward_block(
+    number: int, x: Array, panels: Array, bias: Array, out: Array, counts: Array, moments: Array
+) -> None:
+    """Map the block of rows with this `number`, which `x` holds."""
+    block = out[number * BLOCK_ROWS : (number + 1) * BLOCK_ROWS]
+    for panel in range(len(panels)):
+        column = panel * lanes(x)
+        multiply(x, panels[panel], bias, block, column)
+        if len(counts):
+            counts[number] = len(block)
+            _column_moments(block, column, moments[number])
 
 
 @helper
@@ -92,63 +114,79 @@ def _column_moments(block: Array, column: int, moments: Array) -> None:
     store(moments[1], column, squares)
 
 
+class Backward:
+    """What the backward pass of any linear map needs, whatever its input is made from.
+
+    Attributes:
+        parts: Each has its own sums, over fixed rows, so that the result does not depend on timing.
+    """
+
+    def __init__(self, grad: Tensor, weight: Tensor, z: Tensor, terms: Tensor) -> None:
+        self.grad, self.weight, self.z, self.terms = grad, weight, z, terms
+        self.work = product_work(len(grad), weight)
+        self.parts = min(thread_count(self.work), max(1, len(grad) // BACKWARD_ROWS))
+
+    def run(
+        self, function: Callable[..., None], *own: object, blocks: int
+    ) -> tuple[Tensor, Tensor]:
+        """Launch `function(counter, *own, *blocks, shared)`. `shared` is for `backward_block`.
+
+        Returns:
+            The gradients of the weight and the bias.
+        """
+        x, (outputs, inputs) = self.weight, self.weight.shape
+        sums = x.new_zeros(self.parts, outputs, inputs), x.new_zeros(self.parts, outputs)
+        arrays = [as_array(t) for t in (self.grad, panels_of(x), self.z, self.terms, *sums)]
+
+        def buffers() -> tuple:
+            # This is also read by columns. An odd number of cache lines a row spreads a column
+            # over all of the cache's sets.
+            grad = scratch(x, BACKWARD_ROWS, padded(outputs, x) + CACHE_LINE // x.element_size())
+            shared = *arrays, grad, scratch(x, BACKWARD_ROWS, lane_count(x)), scratch(x, 1, inputs)
+            return *scratch(x, blocks, BACKWARD_ROWS, inputs), shared
+
+        launch(function, self.work, *own, buffers=buffers)
+        return sums[0].sum(0), sums[1].sum(0)
+
+
+@helper
+def backward_block(shared: tuple, part: int, first: int, x: Array, grad_x: Array) -> None:
+    """For the rows from `first` on, which `x` holds: add to the sums, and fill any `grad_x`."""
+    grad, panels, z, terms, grad_weight, grad_bias, corrected, x_panel, zeros = shared
+    width, channels = lanes(x), grad.shape[1]
+    for row in range(len(x)):
+        for column in range(0, channels, width):
+            value = load(grad[first + row], column)
+            if len(terms):
+                deviation = load(z[first + row], column) - load(terms[0], column)
+                value = value + load(terms[1], column)
+                value = multiply_add(deviation, load(terms[2], column), value)
+            store(corrected[row], column, value)
+            store(grad_bias[part], column, load(grad_bias[part], column) + value)
+    block = corrected[: len(x), :channels]
+    for panel in range(len(panels)):
+        column = panel * width
+        if len(grad_x):
+            multiply(block, panels[panel], zeros, grad_x, column)
+        for row in range(len(x)):
+            store(x_panel[row], 0, load(x[row], column))
+        multiply(block.T, x_panel, grad_weight[part], grad_weight[part], column)
+
+
 def linear_backward(
     grad: Tensor, x: Tensor, weight: Tensor, z: Tensor, terms: Tensor, input_grad: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    work = grad.numel() * (1 + x.size(1) / _PRODUCT_RATE)
-    # One partial sum a thread, over fixed rows, so that the result does not depend on timing.
-    parts = min(thread_count(work), max(1, len(x) // _BACKWARD_ROWS))
-    grad_x = empty(x, len(x) if input_grad else 0, x.size(1))
-    grad_weight, grad_bias = x.new_zeros(parts, *weight.shape), x.new_zeros(parts, len(weight))
-    arguments = grad, x, _panels(weight), z, terms, grad_x, grad_weight, grad_bias
-
-    def buffers() -> tuple:
-        # The block is also read by columns. An odd number of cache lines a row spreads a column
-        # over all of the cache's sets.
-        block = scratch(x, _BACKWARD_ROWS, padded(len(weight), x) + CACHE_LINE // x.element_size())
-        return block, scratch(x, _BACKWARD_ROWS, lane_count(x)), scratch(x, 1, x.size(1))
-
-    launch(_linear_backward, work, *arguments, buffers=buffers)
-    return grad_x, grad_weight.sum(0), grad_bias.sum(0)
+    shared, grad_x = Backward(grad, weight, z, terms), empty(x, len(x) * input_grad, x.size(1))
+    return grad_x, *shared.run(_linear_backward, x, grad_x, shared.parts, blocks=0)
 
 
 @kernel
-def _linear_backward(
-    counter: Array,
-    grad: Array,
-    x: Array,
-    panels: Array,
-    z: Array,
-    terms: Array,
-    grad_x: Array,
-    grad_weight: Array,
-    grad_bias: Array,
-    corrected: Array,
-    x_panel: Array,
-    zeros: Array,
-) -> None:
-    width, parts, channels = lanes(x), len(grad_weight), grad.shape[1]
+def _linear_backward(counter: Array, x: Array, grad_x: Array, parts: int, shared: tuple) -> None:
     for part in claim(counter, parts):
         end = len(x) * (part + 1) // parts
-        for first in range(len(x) * part // parts, end, _BACKWARD_ROWS):
-            count = min(_BACKWARD_ROWS, end - first)
-            for row in range(count):
-                for column in range(0, channels, width):
-                    value = load(grad[first + row], column)
-                    if len(terms):
-                        deviation = load(z[first + row], column) - load(terms[0], column)
-                        value = value + load(terms[1], column)
-                        value = multiply_add(deviation, load(terms[2], column), value)
-                    store(corrected[row], column, value)
-                    store(grad_bias[part], column, load(grad_bias[part], column) + value)
-            block = corrected[:count, :channels]
-            for panel in range(len(panels)):
-                column = panel * width
-                if len(grad_x):
-                    multiply(block, panels[panel], zeros, grad_x[first : first + count], column)
-                for row in range(count):
-                    store(x_panel[row], 0, load(x[first + row], column))
-                multiply(block.T, x_panel, grad_weight[part], grad_weight[part], column)
+        for first in range(len(x) * part // parts, end, BACKWARD_ROWS):
+            rows = x[first : min(first + BACKWARD_ROWS, end)]
+            backward_block(shared, part, first, rows, grad_x[first:])
 
 
 def covariance(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,6 +198,7 @@ def covariance(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def linear_max(x: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
+    require_segments(ptr, len(x))
     peak = empty(x, len(ptr) - 1, len(weight))
     winner = torch.empty(peak.shape, dtype=torch.int64)
     work = len(x) * weight.numel() / _PRODUCT_RATE
@@ -167,11 +206,11 @@ def linear_max(x: Tensor, weight: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
         _linear_max,
         work,
         x,
-        _panels(weight.T),
+        panels_of(weight.T),
         ptr,
         peak,
         winner,
-        buffers=lambda: tuple(scratch(x, rows, lane_count(x)) for rows in (_BLOCK_ROWS, 1, 2)),
+        buffers=lambda: tuple(scratch(x, rows, lane_count(x)) for rows in (BLOCK_ROWS, 1, 2)),
     )
     return peak, winner
 
@@ -195,9 +234,9 @@ def _linear_max(
         best = filled(x, -np.inf if end > start else 0)
         # Block and row are kept apart so that each is exact as a float.
         best_block = best_row = filled(x, 0)
-        for number in range(blocks(end - start, _BLOCK_ROWS)):
-            first = start + number * _BLOCK_ROWS
-            rows = x[first : min(first + _BLOCK_ROWS, end)]
+        for number in range(blocks(end - start, BLOCK_ROWS)):
+            first = start + number * BLOCK_ROWS
+            rows = x[first : min(first + BLOCK_ROWS, end)]
             multiply(rows, panels[panel], zeros, block, 0)
             before = best
             for row in range(len(rows)):
@@ -209,7 +248,7 @@ def _linear_max(
         store(place[0], 0, best_block)
         store(place[1], 0, best_row)
         for lane in range(min(width, peak.shape[1] - panel * width)):
-            point = start + int(place[0, lane]) * _BLOCK_ROWS + int(place[1, lane])
+            point = start + int(place[0, lane]) * BLOCK_ROWS + int(place[1, lane])
             winner[cloud, panel * width + lane] = point if end > start else -1
 
 

@@ -5,9 +5,10 @@ import math
 from torch import Tensor
 
 from pcgraph.ops.clouds import require_finite
+from pcgraph.ops.numba_backend.checks import require_segments
 from pcgraph.ops.numba_backend.launch import empty
 from pcgraph.ops.numba_backend.scan import scan
-from pcgraph.ops.numba_backend.tree import search_tree
+from pcgraph.ops.numba_backend.tree_search import search_tree
 
 # The size from which the tree wins, by the number of channels, on points that fill the space.
 _TREE_POINTS = {1: 4096, 2: 4096, 3: 4096, 4: 8192, 5: 16384, 6: 32768}
@@ -20,6 +21,8 @@ def search(
 ) -> Tensor:
     x, y = x.contiguous(), y.contiguous()
     require_finite(*((x,) if self_first else (x, y)))  # the kernels would index by NaN
+    require_segments(ptr_x, len(x))
+    require_segments(ptr_y, len(y))
     table = empty(ptr_x, len(y), k)
     starts_x, starts_y, small = ptr_x.tolist(), ptr_y.tolist(), []
     tree_points = _TREE_POINTS.get(x.size(1), math.inf)

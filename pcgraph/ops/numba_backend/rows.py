@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor
 
+from pcgraph.ops.numba_backend.checks import require_segments
 from pcgraph.ops.numba_backend.launch import Array, blocks, empty, helper, kernel, launch
 from pcgraph.ops.numba_backend.simd import (
     Vector,
@@ -28,7 +29,7 @@ def leak(sign: Vector, value: Vector, slope: float) -> Vector:
 
 
 @helper
-def _add(row: Array, column: int, value: Vector) -> None:
+def add_to(row: Array, column: int, value: Vector) -> None:
     store(row, column, load(row, column) + value)
 
 
@@ -43,10 +44,16 @@ def _activate(
     counter: Array, z: Array, scale: Array, shift: Array, slope: float, out: Array
 ) -> None:
     for task in claim(counter, blocks(len(z), _BLOCK_ROWS)):
-        for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(z))):
-            for column in range(0, z.shape[1], lanes(z)):
-                y = multiply_add(load(z[row], column), load(scale, column), load(shift, column))
-                store(out[row], column, leak(y, y, slope))
+        rows = slice(task * _BLOCK_ROWS, (task + 1) * _BLOCK_ROWS)
+        activate_rows(z[rows], scale, shift, slope, out[rows])
+
+
+@helper
+def activate_rows(z: Array, scale: Array, shift: Array, slope: float, out: Array) -> None:
+    for row in range(len(z)):
+        for column in range(0, z.shape[1], lanes(z)):
+            y = multiply_add(load(z[row], column), load(scale, column), load(shift, column))
+            store(out[row], column, leak(y, y, slope))
 
 
 def activate_backward(
@@ -69,14 +76,26 @@ def _activate_backward(
     sums: Array,
 ) -> None:
     for task in claim(counter, len(sums)):
-        for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(z))):
-            for column in range(0, z.shape[1], lanes(z)):
-                value, factor = load(z[row], column), load(scale, column)
-                y = multiply_add(value, factor, load(shift, column))
-                grad_y = leak(y, load(grad[row], column), slope)
+        rows = slice(task * _BLOCK_ROWS, (task + 1) * _BLOCK_ROWS)
+        activate_rows_backward(grad[rows], z[rows], scale, shift, slope, grad_z[rows], sums[task])
+
+
+@helper
+def activate_rows_backward(
+    grad: Array, z: Array, scale: Array, shift: Array, slope: float, grad_z: Array, sums: Array
+) -> None:
+    """Adds the gradients of `scale` and `shift` to the two rows of `sums`."""
+    for strip in range(0, len(z), _STRIP_ROWS):
+        for column in range(0, z.shape[1], lanes(z)):
+            factor, offset = load(scale, column), load(shift, column)
+            for_scale = for_shift = filled(z, 0)
+            for row in range(strip, min(strip + _STRIP_ROWS, len(z))):
+                value = load(z[row], column)
+                grad_y = leak(multiply_add(value, factor, offset), load(grad[row], column), slope)
                 store(grad_z[row], column, grad_y * factor)
-                _add(sums[task, 0], column, grad_y * value)
-                _add(sums[task, 1], column, grad_y)
+                for_scale, for_shift = multiply_add(grad_y, value, for_scale), for_shift + grad_y
+            add_to(sums[0], column, for_scale)
+            add_to(sums[1], column, for_shift)
 
 
 def _segments_per_task(z: Tensor, ptr: Tensor) -> int:
@@ -86,6 +105,7 @@ def _segments_per_task(z: Tensor, ptr: Tensor) -> int:
 def pool(
     z: Tensor, scale: Tensor, shift: Tensor, slope: float, ptr: Tensor
 ) -> tuple[Tensor, Tensor]:
+    require_segments(ptr, len(z))
     peak, summed = empty(z, len(ptr) - 1, z.size(1)), empty(z, len(ptr) - 1, z.size(1))
     launch(_pool, z.numel(), z, scale, shift, slope, ptr, _segments_per_task(z, ptr), peak, summed)
     return peak, summed
@@ -118,7 +138,7 @@ def _pool(
                         value = leak(y, y, slope)
                         best, total = maximum(best, value), total + value
                     store(peak[segment], column, best)
-                    _add(summed[segment], column, total)
+                    add_to(summed[segment], column, total)
 
 
 def pool_backward(
@@ -131,6 +151,7 @@ def pool_backward(
     ptr: Tensor,
     peak: Tensor,
 ) -> tuple[Tensor, Tensor]:
+    require_segments(ptr, len(z))
     per_task = _segments_per_task(z, ptr)
     grad_z, sums = empty(z, *z.shape), z.new_zeros(-(-len(peak) // per_task), 2, z.size(1))
     grad_left = empty(z, *peak.shape).copy_(grad_peak)
@@ -168,5 +189,5 @@ def _pool_backward(
                         y, load(grad_sum[segment], column) + where(wins, grad_max, 0), slope
                     )
                     store(grad_z[row], column, grad_y * factor)
-                    _add(sums[task, 0], column, grad_y * value)
-                    _add(sums[task, 1], column, grad_y)
+                    add_to(sums[task, 0], column, grad_y * value)
+                    add_to(sums[task, 1], column, grad_y)

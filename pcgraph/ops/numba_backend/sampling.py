@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from pcgraph.ops.clouds import require_finite
+from pcgraph.ops.numba_backend.checks import require_segments
 from pcgraph.ops.numba_backend.launch import (
     Array,
     blocks,
@@ -27,24 +28,45 @@ from pcgraph.ops.numba_backend.simd import (
     where,
 )
 from pcgraph.ops.numba_backend.tasks import claim
+from pcgraph.ops.numba_backend.tree_sampling import sample_tree
+
+# The tree repays its building from this many points, and this many of them chosen.
+_TREE_POINTS, _TREE_SAMPLES, _TREE_CHANNELS = 8192, 1500, 4
 
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
     require_finite(x)
-    chosen = ptr.new_empty(count)
-    work = float(ptr.diff() @ out_ptr.diff())
-    size, width = padded(int(ptr.diff().max()), x), lane_count(x)
+    require_segments(ptr, len(x))
+    require_segments(out_ptr, count)
+    chosen, sizes, counts = ptr.new_empty(count), ptr.diff(), out_ptr.diff()
+    large = (sizes >= _TREE_POINTS) & (counts >= _TREE_SAMPLES) & (x.size(1) <= _TREE_CHANNELS)
+    for cloud in large.nonzero()[:, 0].tolist():
+        (start, end), slots = ptr[cloud : cloud + 2].tolist(), out_ptr[cloud : cloud + 2].tolist()
+        sample_tree(x.contiguous(), start, end, start + int(first[cloud]), chosen[slice(*slots)])
+    work = float(sizes[~large] @ counts[~large])
+    size, width = padded(int(sizes.max()), x), lane_count(x)
 
     def buffers() -> tuple:
         return scratch(x, size // width * x.size(1), width), scratch(x, size), scratch(x, x.size(1))
 
-    launch(_farthest_points, work, x, ptr, out_ptr, first, chosen, buffers=buffers)
+    launch(
+        _farthest_points,
+        work,
+        (~large).nonzero()[:, 0],
+        x,
+        ptr,
+        out_ptr,
+        first,
+        chosen,
+        buffers=buffers,
+    )
     return chosen
 
 
 @kernel
 def _farthest_points(
     counter: Array,
+    clouds: Array,
     x: Array,
     ptr: Array,
     out_ptr: Array,
@@ -55,7 +77,8 @@ def _farthest_points(
     origin: Array,
 ) -> None:
     width, channels = lanes(x), x.shape[1]
-    for cloud in claim(counter, len(first)):
+    for task in claim(counter, len(clouds)):
+        cloud = clouds[task]
         points = x[ptr[cloud] : ptr[cloud + 1]]
         size = blocks(len(points), width) * width
         lay_out(points, origin, panels, 0.0)

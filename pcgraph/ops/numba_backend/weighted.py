@@ -3,8 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from pcgraph.ops.numba_backend.edges import independent_parts
+from pcgraph.ops.numba_backend.checks import require_graph
 from pcgraph.ops.numba_backend.launch import Array, blocks, empty, kernel, launch
+from pcgraph.ops.numba_backend.parts import Parts
 from pcgraph.ops.numba_backend.simd import (
     filled,
     lanes,
@@ -23,6 +24,7 @@ _BLOCK_ROWS = 256
 def weighted_gather(
     x: Tensor, weight: Tensor, ptr: Tensor, source: Tensor
 ) -> tuple[Tensor, Tensor]:
+    require_graph(ptr, source, len(ptr) - 1, len(x))
     peak, summed = (empty(x, len(ptr) - 1, x.size(1)) for _ in range(2))
     launch(_weighted_gather, len(source) * x.size(1), x, weight, ptr, source, peak, summed)
     return peak, summed
@@ -52,11 +54,11 @@ def weighted_gather_backward(
     source: Tensor,
     peak: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    grads = empty(x, *x.shape).zero_(), empty(x, len(weight)).zero_()
-    bounds, _ = independent_parts(ptr, source, len(x))
-    arguments = grad_peak, grad_sum, x, weight, ptr, source, peak, bounds, *grads
+    parts = Parts.of(ptr, source, len(peak), x)
+    grads = parts.grads.zero_(), empty(x, len(weight)).zero_()
+    arguments = grad_peak, grad_sum, x, weight, ptr, source, peak, parts.tasks, *grads
     launch(_weighted_gather_backward, len(source) * x.size(1), *arguments)
-    return grads
+    return parts.grad(), grads[1]
 
 
 @kernel
@@ -69,13 +71,14 @@ def _weighted_gather_backward(
     ptr: Array,
     source: Array,
     peak: Array,
-    bounds: Array,
-    grad_x: Array,
+    pieces: Array,
+    grads_x: Array,
     grad_weight: Array,
 ) -> None:
     """The first edge that equals the maximum takes all of its gradient."""
-    for part in claim(counter, len(bounds) - 1):
-        for row in range(bounds[part, 0], bounds[part + 1, 0]):
+    for task in claim(counter, len(pieces)):
+        grad_x = grads_x[pieces[task, 4]]
+        for row in range(pieces[task, 0], pieces[task, 1]):
             for column in range(0, x.shape[1], lanes(x)):
                 best, unclaimed = load(peak[row], column), load(grad_peak[row], column)
                 for_all = load(grad_sum[row], column)
@@ -89,6 +92,7 @@ def _weighted_gather_backward(
 
 
 def squared_lengths(x: Tensor, y: Tensor, ptr: Tensor, source: Tensor) -> Tensor:
+    require_graph(ptr, source, len(y), len(x))
     out = empty(x, len(source))
     launch(_squared_lengths, 8 * len(source) * x.size(1), x, y, ptr, source, out)
     return out
@@ -111,11 +115,11 @@ def _squared_lengths(
 def squared_lengths_backward(
     grad: Tensor, x: Tensor, y: Tensor, ptr: Tensor, source: Tensor
 ) -> tuple[Tensor, Tensor]:
-    grads = x.new_zeros(x.shape), y.new_zeros(y.shape)
-    bounds, _ = independent_parts(ptr, source, len(x))
+    parts = Parts.of(ptr, source, len(y), x)
+    grads = parts.grads.zero_(), y.new_zeros(y.shape)
     work = 8 * len(source) * x.size(1)
-    launch(_squared_lengths_backward, work, grad, x, y, ptr, source, bounds, *grads)
-    return grads
+    launch(_squared_lengths_backward, work, grad, x, y, ptr, source, parts.tasks, *grads)
+    return parts.grad(), grads[1]
 
 
 @kernel
@@ -126,12 +130,13 @@ def _squared_lengths_backward(
     y: Array,
     ptr: Array,
     source: Array,
-    bounds: Array,
-    grad_x: Array,
+    pieces: Array,
+    grads_x: Array,
     grad_y: Array,
 ) -> None:
-    for part in claim(counter, len(bounds) - 1):
-        for row in range(bounds[part, 0], bounds[part + 1, 0]):
+    for task in claim(counter, len(pieces)):
+        grad_x = grads_x[pieces[task, 4]]
+        for row in range(pieces[task, 0], pieces[task, 1]):
             for edge in range(ptr[row], ptr[row + 1]):
                 other, twice = source[edge], grad[edge] + grad[edge]
                 for channel in range(x.shape[1]):

@@ -78,13 +78,25 @@ def _direct(points: Tensor, queries: Tensor) -> Tensor:
 
 
 def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
-    """The k lowest keys of real points and their positions, with the point itself first."""
+    """The k lowest keys of real points and their positions, with the point itself first.
+
+    Ties go to the lower position, except in traced code.
+    """
     # NaN becomes a large number, so that a row has as many neighbours as its cloud's size promises.
     huge = torch.finfo(keys.dtype).max
     keys = keys.nan_to_num_(huge, huge, huge).masked_fill_(~real.unsqueeze(1), torch.inf)
     if own is not None:
         keys.scatter_(2, own.unsqueeze(2), -torch.inf)
-    return keys.topk(k, largest=False)
+    if torch.compiler.is_compiling():
+        return keys.topk(k, largest=False)
+    lowest, found = keys.topk(min(k + 1, keys.size(2)), largest=False)
+    # `topk` takes any of those that tie for last place. Looking for them would stall a GPU.
+    if not keys.is_cuda and k < keys.size(2):
+        tied = (lowest[..., k - 1] == lowest[..., k]) & (lowest[..., k] < huge)
+        found[tied] = keys[tied].argsort(stable=True)[:, : k + 1]
+    found = found[..., :k].sort()[0]
+    lowest, order = keys.gather(2, found).sort(stable=True)
+    return lowest, found.gather(2, order)
 
 
 def _nearest(
