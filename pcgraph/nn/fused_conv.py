@@ -11,7 +11,7 @@ from pcgraph.errors import InputError
 from pcgraph.nn.batch_norm import needs_moments
 from pcgraph.nn.edge_stages import needs_blocks, normalized_terms, reduce_stage, stage_on_edges
 from pcgraph.nn.row_stages import pool_stages, run_stages
-from pcgraph.nn.stages import Path, Stage, alteration, read_reductions
+from pcgraph.nn.stages import Path, Stage, alteration, read_reductions, round_weights
 from pcgraph.ops.backends import choose_for
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
@@ -97,6 +97,7 @@ class FusedConv(MessagePassing):
                 assert reductions is not None
                 return reduce_stage(first, source, target, graph, reductions, backend).to(dtype)
             a, b = normalized_terms(first, source, target, graph, backend)
+        round_weights(rest, dtype)
 
         def reduced(a: Tensor, graph: Graph) -> Tensor:
             with without_autocast(target):

@@ -8,6 +8,7 @@ from torch_geometric.nn import Linear
 
 from pcgraph.nn.fused_conv import FusedConv, Points, as_pair
 from pcgraph.nn.graphs import Batch
+from pcgraph.nn.shared_mlp import run_network
 from pcgraph.nn.stages import Path, read_reductions
 from pcgraph.ops import reductions as ops
 from pcgraph.ops.backends import check_backend, choose_for
@@ -95,7 +96,8 @@ class GravNetConv(FusedConv):
             peak, summed = ops.weighted_gather(widened(features), weight, graph, True, backend)
             assert peak is not None
             pooled = torch.cat([graph.segments.mean_from_sum(summed), peak], 1)
-        return self.lin_out1(target) + self.lin_out2(pooled.to(features.dtype))
+        own = run_network(self.lin_out1, target, self.backend)
+        return own + run_network(self.lin_out2, pooled.to(features.dtype), self.backend)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, k={self.k})"

@@ -1,6 +1,7 @@
 """One network applied to every point, and pooled over each cloud."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.nn.resolver import aggregation_resolver
 
 from pcgraph.nn.row_stages import pool_stages, run_stages
-from pcgraph.nn.stages import Path, can_fuse, read_reductions, read_stages
+from pcgraph.nn.stages import Path, Stage, can_fuse, read_reductions, read_stages, round_weights
 from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
@@ -53,18 +54,36 @@ class SharedMLP(torch.nn.Module):
         return Path("fused", "'nn' is made of linear maps, BatchNorms and activations")
 
     def forward(self, x: Tensor, batch: Tensor | Clouds | None = None) -> Tensor:
-        clouds = None if self.aggr_module is None else Clouds.of(x, batch)
-        stages = read_stages(self.nn)
-        empty = not torch.compiler.is_compiling() and x.size(0) == 0
-        if isinstance(stages, str) or not can_fuse(stages, x) or empty:
-            x = self.nn(x)
-        else:
-            backend, dtype = choose_for("linear", self.backend, x), result_dtype(x)
-            rows = Stored(x.to(working_dtype(x, backend)))
-            with without_autocast(x):
-                if clouds is not None and (reductions := read_reductions(self.aggr_module)):
-                    return pool_stages(stages, rows, clouds.segments, reductions, backend).to(dtype)
-                x = run_stages(stages, rows, backend).values(backend).to(dtype)
-        if clouds is None:
-            return x
+        if self.aggr_module is None:
+            return run_network(self.nn, x, self.backend)
+        clouds, reductions = Clouds.of(x, batch), read_reductions(self.aggr_module)
+        if reductions and (stages := _stages_for(self.nn, x)):
+            pool = partial(pool_stages, stages, segments=clouds.segments, reductions=reductions)
+            return _on_kernels(pool, x, self.backend)
+        x = run_network(self.nn, x, self.backend)
         return self.aggr_module(x, clouds.batch, dim_size=clouds.count)
+
+
+def run_network(network: Callable, x: Tensor, backend: str | None) -> Tensor:
+    """`network(x)`, on the back end's kernels if it can be."""
+    if not (stages := _stages_for(network, x)):
+        return network(x)
+    return _on_kernels(
+        lambda rows, backend: run_stages(stages, rows, backend).values(backend), x, backend
+    )
+
+
+def _stages_for(network: Callable, x: Tensor) -> list[Stage] | None:
+    stages = read_stages(network)
+    empty = not torch.compiler.is_compiling() and x.size(0) == 0
+    if isinstance(stages, str) or not can_fuse(stages, x) or empty:
+        return None
+    round_weights(stages, result_dtype(x))
+    return stages
+
+
+def _on_kernels(run: Callable[..., Tensor], x: Tensor, backend: str | None) -> Tensor:
+    backend, dtype = choose_for("linear", backend, x), result_dtype(x)
+    rows = Stored(x.to(working_dtype(x, backend)))
+    with without_autocast(x):
+        return run(rows, backend=backend).to(dtype)

@@ -109,6 +109,13 @@ def read_stages(network: Any, linear_first: bool = True) -> list[Stage] | str:
     return stages or "the network does not begin with a linear map"
 
 
+def round_weights(stages: list[Stage], dtype: torch.dtype) -> None:
+    """As autocast would, where the result has this `dtype`."""
+    for stage in stages:
+        if stage.weight is not None and dtype == torch.bfloat16:
+            stage.weight = stage.weight.to(dtype)
+
+
 def split_last_linear(network: Any) -> tuple[list[Any], Any] | str:
     """The steps before the network's last, which is a linear map, and that. Or why it has none."""
     steps: list[Any] = []

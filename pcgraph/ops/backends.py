@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -54,6 +55,7 @@ def choose_for(primitive: str, backend: str | None, x: Tensor) -> str:
     return chosen if primitive in PRIMITIVES[chosen] else "torch"
 
 
+@cache
 def kernels(backend: str) -> Any:
     """A back end's module, imported at first use."""
     try:

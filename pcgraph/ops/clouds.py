@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.ops.forking import use_one_thread_if_forked
 from pcgraph.ops.segments import Segments
+from pcgraph.ops.tracing import is_plain
 
 _SIZES_NEED_MARKING = torch.__version__ < "2.9"
 
@@ -86,9 +88,9 @@ class Clouds:
                 "[B, N, C] tensor pass x.flatten(0, 1) and batch=Clouds.uniform(B, N, x.device)."
             )
         if batch is None:
-            return Clouds.uniform(1, x.size(0), x.device)
+            return _one_cloud(x)
         vector = batch.batch if isinstance(batch, Clouds) else batch
-        if vector.dim() != 1 or vector.size(0) != x.size(0) or vector.is_floating_point():
+        if vector.shape != x.shape[:1] or vector.is_floating_point():
             raise InputError(
                 f"Expected 'batch' to hold one integer for each of the {x.size(0)} points, "
                 f"got {vector.dtype} of shape {list(vector.shape)}."
@@ -97,6 +99,13 @@ class Clouds:
             return batch.to(x.device)
         if torch.compiler.is_compiling():
             return _traced(batch.long(), count)
+        if (
+            count in (None, 1)
+            and is_plain(batch)
+            and x.size(0)
+            and not np.count_nonzero(batch.numpy())
+        ):
+            return _one_cloud(x)
         host = batch.cpu()
         if len(host) and (host[0] < 0 or (host[1:] < host[:-1]).any()):
             raise InputError(
@@ -139,6 +148,14 @@ class Clouds:
         return Clouds(self.batch, ptr, host_ptr, 0, self.largest, False)
 
 
+def _one_cloud(x: Tensor) -> Clouds:
+    size = x.size(0)
+    if not is_plain(x):
+        return Clouds.uniform(1, size, x.device)
+    ptr = torch.from_numpy(np.array([0, size], np.int64))
+    return Clouds(torch.from_numpy(np.zeros(size, np.int64)), ptr, ptr, size, size, True)
+
+
 def _traced(batch: Tensor, count: int | None) -> Clouds:
     """`Clouds.of` for the compiler, which cannot branch on the values in `batch`."""
     in_order = (batch[1:] >= batch[:-1]).all() & (batch[0] >= 0)
@@ -157,10 +174,14 @@ def traced_size(value: Tensor, least: int) -> int:
     return size
 
 
+def coordinate_limit(x: Tensor) -> float:
+    return 1e150 if x.dtype == torch.float64 else 1e16
+
+
 def require_finite(*points: Tensor) -> None:
     """Refuse coordinates whose squared distances would not be numbers."""
     for x in points:
-        limit = 1e150 if x.dtype == torch.float64 else 1e16
+        limit = coordinate_limit(x)
         if x.numel() and not all(abs(float(end)) <= limit for end in x.detach().aminmax()):
             raise NonFiniteError(
                 f"Cannot search among points that hold NaN, infinity or a value past {limit:g}."

@@ -96,7 +96,7 @@ def linear(
 
 def _mapped(rows: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, ...]:
     size = weight.size(0) if moments else 0
-    return weight.new_empty(rows.size(0), weight.size(0)), _exact(bias, size), _exact(bias, size)
+    return bias.new_empty(rows.size(0), weight.size(0)), _exact(bias, size), _exact(bias, size)
 
 
 linear.register_fake(lambda backend, *rest: _mapped(*rest))
@@ -112,8 +112,8 @@ def linear_backward(
 linear_backward.register_fake(
     lambda backend, grad, x, weight, z, terms, to_x: (
         x.new_empty(x.size(0) if to_x else 0, x.size(1)),
-        weight.new_empty(weight.shape),
-        weight.new_empty(weight.size(0)),
+        x.new_empty(weight.shape),
+        x.new_empty(weight.size(0)),
     )
 )
 

@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops.segments import Segments
-from pcgraph.ops.tracing import is_transformed
+from pcgraph.ops.tracing import is_plain
+
+# With more than this, torch's threads repay its slower calls.
+_FEW_EDGES = 16384
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,15 @@ class Graph:
                 f"Expected 'flow' to be 'source_to_target' or 'target_to_source', got {flow!r}."
             )
         segments = self.segments
+        if segments.width and is_plain(self.source) and segments.rows < _FEW_EDGES:
+            targets = np.arange(segments.count, dtype=np.int64).repeat(segments.width)
+            rows = (self.source.numpy(), targets)[:: 1 if flow == "source_to_target" else -1]
+            return torch.from_numpy(np.concatenate(rows).reshape(2, -1))
         if segments.width is None:
             ends = [self.source, segments.index]
         else:  # the targets are written once, straight into the result
-            targets = torch.arange(segments.count, device=segments.ptr.device)[:, None]
-            ends = [self.source.view(-1, segments.width), targets.expand(-1, segments.width)]
+            points = torch.arange(segments.count, device=segments.ptr.device)[:, None]
+            ends = [self.source.view(-1, segments.width), points.expand(-1, segments.width)]
         return torch.stack(ends if flow == "source_to_target" else ends[::-1]).flatten(1)
 
     def tiles(self, edges: int) -> Iterator[tuple[slice, Graph]]:
@@ -52,14 +59,16 @@ class Graph:
     @staticmethod
     def from_full_table(table: Tensor, sources: int) -> Graph:
         points, width = table.shape
-        ptr = torch.arange(points + 1, device=table.device) * width
+        if width and is_plain(table):
+            ptr = torch.from_numpy(np.arange(0, points * width + 1, width, np.int64))
+        else:
+            ptr = torch.arange(points + 1, device=table.device) * width
         return Graph(Segments(ptr, points * width, width), table.reshape(-1), sources)
 
     @staticmethod
     def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
         """From rows that end in -1. Knowing the number of edges saves a read from the device."""
-        # NumPy's masks are far faster.
-        if table.is_cpu and not torch.compiler.is_compiling() and not is_transformed():
+        if is_plain(table):
             mask = table.numpy() >= 0
             ptr = torch.from_numpy(np.r_[0, mask.sum(1).cumsum()])
             return Graph(

@@ -31,5 +31,5 @@ def widened(x: Tensor) -> Tensor:
 
 
 def working_dtype(x: Tensor, backend: str) -> torch.dtype:
-    """What the linear maps compute in. The CPU kernels have no half precision."""
+    """What the linear maps take and give. The CPU kernels store no half precision."""
     return summing_dtype(x) if backend == "numba" else result_dtype(x)

@@ -22,7 +22,7 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """`x @ weight.T + bias`, and its moments over the rows if they are asked for."""
-    weight, bias = weight_and_bias(x, weight, bias)
+    weight, bias = weight_and_bias(x, weight, bias, backend)
     if backend == "torch":
         return rows.linear(x, weight, bias, moments)
     z, mean, variance = custom_ops.linear(backend, x, weight, bias, moments)
@@ -40,7 +40,7 @@ def linear_max(
     x: Tensor, weight: Tensor, segments: Segments, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """Each segment's maximum of `x @ weight.T`, and that product's moments if asked for."""
-    weight, _ = weight_and_bias(x, weight, None)
+    weight, _ = weight_and_bias(x, weight.to(x.dtype), None, backend)
     if backend == "torch":
         z, found = rows.linear(x, weight, None, moments)
         return rows.segment_max(z, segments), found
@@ -57,11 +57,18 @@ def linear_max(
     return peak, Moments(weight @ mean, ((weight @ covariance) * weight).sum(1).clamp(min=0))
 
 
-def weight_and_bias(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Checked against `x`, and in its type. No bias gives zeros."""
+def weight_and_bias(
+    x: Tensor, weight: Tensor, bias: Tensor | None, backend: str
+) -> tuple[Tensor, Tensor]:
+    """Checked against `x`, and in its type. No bias gives zeros.
+
+    A weight stays in bfloat16 for the CPU's kernels, which may then round `x` as they multiply.
+    """
     if x.size(1) != weight.size(1):
         raise RuntimeError(f"Expected {weight.size(1)} channels a point, got {x.size(1)}.")
-    return weight.to(x.dtype), x.new_zeros(weight.size(0)) if bias is None else bias.to(x.dtype)
+    if (backend, x.dtype, weight.dtype) != ("numba", torch.float32, torch.bfloat16):
+        weight = weight.to(x.dtype)
+    return weight, x.new_zeros(weight.size(0)) if bias is None else bias.to(x.dtype)
 
 
 def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float, backend: str) -> Tensor:

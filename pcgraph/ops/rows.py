@@ -41,7 +41,7 @@ class Activated(NamedTuple):
     def linear(self, weight: Tensor, bias: Tensor | None, moments: bool, backend: str) -> Mapped:
         if "activated_linear" not in PRIMITIVES[backend]:
             return reductions.linear(self.values(backend), weight, bias, moments, backend)
-        operands = reductions.weight_and_bias(self.x, weight, bias)
+        operands = reductions.weight_and_bias(self.x, weight, bias, backend)
         inputs = self.x, self.scale, self.shift, self.slope
         z, *found = custom_ops.activated_linear(backend, *inputs, *operands, moments)
         return z, Moments(*found) if moments else None
@@ -59,7 +59,7 @@ class OnEdges(NamedTuple):
         return reductions.edge_values(self.x, self.others, self.graph, self.slope, backend)
 
     def linear(self, weight: Tensor, bias: Tensor | None, moments: bool, backend: str) -> Mapped:
-        operands = reductions.weight_and_bias(self.x, weight, bias)
+        operands = reductions.weight_and_bias(self.x, weight, bias, backend)
         inputs = self.x, self.others, self.graph.segments.ptr, self.graph.source, self.slope
         z, *found = custom_ops.edge_linear(backend, *inputs, *operands, moments)
         return z, Moments(*found) if moments else None

@@ -12,7 +12,7 @@ from pcgraph.ops.clouds import Clouds, require_finite, traced_size
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import without_autocast
 from pcgraph.ops.torch_backend import neighbors, sampling
-from pcgraph.ops.tracing import is_exported
+from pcgraph.ops.tracing import is_exported, is_plain
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
 _FIRST_RADIUS_WIDTH = 64
@@ -125,6 +125,8 @@ def _real(x: Tensor) -> Tensor:
     """Distances are summed in float32 or better. Integers past 2^24 need float64."""
     if x.size(1) == 0:
         raise InputError("Expected points with at least one channel, got none.")
+    if x.dtype == torch.float32 and not x.requires_grad and is_plain(x):
+        return x
     wide = x.dtype in (torch.float64, torch.int64, torch.int32) and not x.is_mps
     return x.detach().to(torch.float64 if wide else torch.float32)
 
@@ -165,7 +167,7 @@ def _table(
     own = int(self_first and not loop)  # found first, then dropped
     k += own
     if not torch.compiler.is_compiling():
-        if len(x) == 0 or len(y) == 0:
+        if x.size(0) == 0 or y.size(0) == 0:
             return clouds.ptr.new_empty(len(y), 0)
         k = min(k, clouds.largest)
     elif clouds.equal:
@@ -181,4 +183,4 @@ def _table(
             table = neighbors.search(x, y, clouds, asking, k, limit, self_first)
     else:
         table = custom_ops.search(backend, x, y, clouds.ptr, asking.ptr, k, limit, self_first)
-    return table[:, own:]
+    return table[:, 1:] if own else table

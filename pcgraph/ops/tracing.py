@@ -20,6 +20,13 @@ def is_transformed() -> bool:
     )
 
 
+def is_plain(x: Tensor) -> bool:
+    """Whether NumPy may stand in for torch on `x`. Its calls take a fifth of the time."""
+    return (
+        type(x) is Tensor and x.is_cpu and not (torch.compiler.is_compiling() or is_transformed())
+    )
+
+
 def is_watched(arguments: tuple[Any, ...]) -> bool:
     """Whether autograd, a tracer, a profiler or a tensor's subclass must hear of a call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or is_transformed():

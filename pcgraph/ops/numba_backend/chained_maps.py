@@ -7,16 +7,14 @@ import numpy as np
 from torch import Tensor
 
 from pcgraph.ops.numba_backend.checks import require_graph
-from pcgraph.ops.numba_backend.launch import Array, blocks, empty, helper, kernel, launch, scratch
+from pcgraph.ops.numba_backend.launch import Array, blocks, empty, helper, kernel
 from pcgraph.ops.numba_backend.linear_maps import (
     BACKWARD_ROWS,
     BLOCK_ROWS,
     Backward,
     backward_block,
     forward_block,
-    forward_outputs,
-    panels_of,
-    product_work,
+    launch_forward,
 )
 from pcgraph.ops.numba_backend.parts import Parts
 from pcgraph.ops.numba_backend.rows import activate_rows, activate_rows_backward, add_to, leak
@@ -33,33 +31,18 @@ def activated_linear(
     bias: Tensor,
     moments: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    outputs = forward_outputs(x, len(x), weight, moments)
-    arguments = x, scale, shift, slope, panels_of(weight.T), bias[None], *outputs
-    work = product_work(len(x), weight)
-    launch(
-        _activated_linear, work, *arguments, buffers=lambda: (scratch(x, BLOCK_ROWS, x.size(1)),)
-    )
-    return outputs
+    own = x, scale, shift, slope
+    return launch_forward(_activated_linear, own, len(x), weight, bias, moments, blocks=1)
 
 
 @kernel
 def _activated_linear(
-    counter: Array,
-    x: Array,
-    scale: Array,
-    shift: Array,
-    slope: float,
-    panels: Array,
-    bias: Array,
-    out: Array,
-    counts: Array,
-    moments: Array,
-    block: Array,
+    counter: Array, x: Array, scale: Array, shift: Array, slope: float, block: Array, shared: tuple
 ) -> None:
     for task in claim(counter, blocks(len(x), BLOCK_ROWS)):
         rows = x[task * BLOCK_ROWS : (task + 1) * BLOCK_ROWS]
         activate_rows(rows, scale, shift, slope, block)
-        forward_block(task, block[: len(rows)], panels, bias, out, counts, moments)
+        forward_block(shared, task, block[: len(rows)])
 
 
 def activated_linear_backward(
@@ -113,11 +96,8 @@ def edge_linear(
     moments: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     require_graph(ptr, source, len(a), len(b))
-    outputs = forward_outputs(a, len(source), weight, moments)
-    arguments = a, b, ptr, source, slope, panels_of(weight.T), bias[None], *outputs
-    work = product_work(len(source), weight)
-    launch(_edge_linear, work, *arguments, buffers=lambda: (scratch(a, BLOCK_ROWS, a.size(1)),))
-    return outputs
+    own = a, b, ptr, source, slope
+    return launch_forward(_edge_linear, own, len(source), weight, bias, moments, blocks=1)
 
 
 @helper
@@ -152,17 +132,13 @@ def _edge_linear(
     ptr: Array,
     source: Array,
     slope: float,
-    panels: Array,
-    bias: Array,
-    out: Array,
-    counts: Array,
-    moments: Array,
     block: Array,
+    shared: tuple,
 ) -> None:
     for task in claim(counter, blocks(len(source), BLOCK_ROWS)):
         values = block[: len(source) - task * BLOCK_ROWS]
         _edge_values(a, b, ptr, source, slope, task * BLOCK_ROWS, values)
-        forward_block(task, values, panels, bias, out, counts, moments)
+        forward_block(shared, task, values)
 
 
 def edge_linear_backward(

@@ -2,7 +2,15 @@
 
 from torch import Tensor
 
-from pcgraph.ops.numba_backend.launch import Array, kernel
+from pcgraph.ops.clouds import coordinate_limit, require_finite
+from pcgraph.ops.numba_backend.launch import Array, as_array, kernel
+
+
+def require_points(x: Tensor, ptr: Tensor) -> None:
+    """As `require_finite` and `require_segments`. A search would index by NaN."""
+    require_segments(ptr, x.size(0))
+    if not _within(as_array(x).ravel(), coordinate_limit(x)):
+        require_finite(x)
 
 
 def require_segments(ptr: Tensor, rows: int) -> None:
@@ -18,6 +26,14 @@ def require_graph(ptr: Tensor, source: Tensor, targets: int, sources: int) -> No
         raise IndexError(
             f"Expected edges from {sources} points to {targets}. Has the graph been changed?"
         )
+
+
+@kernel
+def _within(values: Array, limit: float) -> bool:
+    inside = 0
+    for place in range(len(values)):
+        inside += abs(values[place]) <= limit
+    return inside == len(values)
 
 
 @kernel

@@ -38,7 +38,7 @@ helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 # Waking the other threads costs about as much as this many vector lanes of work.
 _WORK_PER_THREAD = 100_000
 CACHE_LINE = 64
-_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
+_DTYPES = {getattr(torch, key): np.dtype(key) for key in ("float32", "float64", "int32", "int64")}
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -131,9 +131,9 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 def as_array(tensor: Tensor) -> Array:
     tensor = tensor.detach() if tensor.requires_grad else tensor
-    return (
-        tensor if tensor.is_contiguous() else empty(tensor, *tensor.shape).copy_(tensor)
-    ).numpy()
+    if not tensor.is_contiguous():
+        tensor = empty(tensor, *tensor.shape).copy_(tensor)
+    return tensor.numpy()
 
 
 @cache
@@ -171,7 +171,7 @@ def scratch(like: Tensor, *shape: int) -> Array:
 def _aligned(allocate: Callable[..., Array], like: Tensor, shape: tuple[int, ...]) -> Array:
     """So that no vector straddles cache lines."""
     block = allocate(math.prod(shape) * like.element_size() + CACHE_LINE, np.uint8)
-    start = -block.__array_interface__["data"][0] % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % CACHE_LINE
     return np.ndarray(shape, _DTYPES[like.dtype], block, start)
 
 

@@ -21,8 +21,18 @@ from pcgraph.ops.numba_backend.launch import (
     scratch,
     thread_count,
 )
+from pcgraph.ops.numba_backend.pairs import operand, pair_columns, pair_rows, paired
 from pcgraph.ops.numba_backend.product import TILE_ROWS, multiply
-from pcgraph.ops.numba_backend.simd import filled, lanes, load, maximum, multiply_add, store, where
+from pcgraph.ops.numba_backend.simd import (
+    MULTIPLIES_PAIRS,
+    filled,
+    lanes,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    where,
+)
 from pcgraph.ops.numba_backend.tasks import claim
 
 # A block of inputs and its outputs fit in a 1 MB second-level cache at the usual widths.
@@ -35,6 +45,8 @@ _PRODUCT_RATE = 16
 
 def panels_of(right: Tensor) -> Tensor:
     """`[depth, columns]` as `[panels, depth, lanes]`, the layout that `multiply` reads."""
+    if right.dtype == torch.bfloat16:
+        right = paired(right) if MULTIPLIES_PAIRS else right.float()
     width = lane_count(right)
     panels = empty(right, -(-right.size(1) // width), right.size(0), width)
     transposed = not right.is_contiguous()
@@ -59,43 +71,62 @@ def _pack(counter: Array, matrix: Array, transposed: bool, panels: Array) -> Non
                     panel[step, lane] = matrix[column + lane, step] if inside else 0
 
 
+def room_for_pairs(panels: Tensor, rows: int, columns: int) -> Array | None:
+    """For the other operand of a product with `panels`, if those hold pairs."""
+    return scratch(panels, rows, columns) if panels.dtype == torch.int32 else None
+
+
 def product_work(rows: int, weight: Tensor) -> float:
     return rows * len(weight) * (1 + weight.size(1) / _PRODUCT_RATE)
 
 
-def forward_outputs(
-    like: Tensor, rows: int, weight: Tensor, moments: bool
+def launch_forward(
+    function: Callable[..., None],
+    own: tuple,
+    rows: int,
+    weight: Tensor,
+    bias: Tensor,
+    moments: bool,
+    blocks: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Room for a linear map's result, and for each block's count and moments."""
-    parts = -(-rows // BLOCK_ROWS) if moments else 0
-    counts, partial = like.new_empty(parts), like.new_empty(parts, 2, len(weight))
-    return empty(like, rows, len(weight)), counts, partial
+    """Launch `function(counter, *own, *blocks, shared)`. `shared` is for `forward_block`.
+
+    Returns:
+        The linear map of this many `rows`, and each block's count and moments.
+    """
+    parts, panels = -(-rows // BLOCK_ROWS) if moments else 0, panels_of(weight.T)
+    out = empty(bias, rows, len(bias))
+    counts, partial = bias.new_empty(parts), bias.new_empty(parts, 2, len(bias))
+    arrays = as_array(panels), as_array(bias)[None], out.numpy(), counts.numpy(), partial.numpy()
+
+    def buffers() -> tuple:
+        inputs = (scratch(bias, BLOCK_ROWS, weight.size(1)) for _ in range(blocks))
+        return *inputs, (*arrays, room_for_pairs(panels, BLOCK_ROWS, panels.size(1)))
+
+    launch(function, product_work(rows, weight), *own, buffers=buffers)
+    return out, counts, partial
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, Tensor, Tensor]:
-    outputs = forward_outputs(x, len(x), weight, moments)
-    launch(_linear, product_work(len(x), weight), x, panels_of(weight.T), bias[None], *outputs)
-    return outputs
+    return launch_forward(_linear, (x,), len(x), weight, bias, moments, blocks=0)
 
 
 @kernel
-def _linear(
-    counter: Array, x: Array, panels: Array, bias: Array, out: Array, counts: Array, moments: Array
-) -> None:
+def _linear(counter: Array, x: Array, shared: tuple) -> None:
     for task in claim(counter, blocks(len(x), BLOCK_ROWS)):
-        rows = x[task * BLOCK_ROWS : (task + 1) * BLOCK_ROWS]
-        forward_block(task, rows, panels, bias, out, counts, moments)
+        forward_block(shared, task, x[task * BLOCK_ROWS : (task + 1) * BLOCK_ROWS])
 
 
 @helper
-def forward_block(
-    number: int, x: Array, panels: Array, bias: Array, out: Array, counts: Array, moments: Array
-) -> None:
+def forward_block(shared: tuple, number: int, x: Array) -> None:
     """Map the block of rows with this `number`, which `x` holds."""
+    panels, bias, out, counts, moments, room = shared
+    pair_columns(x, room)
+    left = operand(room, x)[: len(x)]
     block = out[number * BLOCK_ROWS : (number + 1) * BLOCK_ROWS]
     for panel in range(len(panels)):
         column = panel * lanes(x)
-        multiply(x, panels[panel], bias, block, column)
+        multiply(left, panels[panel], bias, block, column)
         if len(counts):
             counts[number] = len(block)
             _column_moments(block, column, moments[number])
@@ -134,15 +165,21 @@ class Backward:
         Returns:
             The gradients of the weight and the bias.
         """
-        x, (outputs, inputs) = self.weight, self.weight.shape
+        x, panels, (outputs, inputs) = self.grad, panels_of(self.weight), self.weight.shape
         sums = x.new_zeros(self.parts, outputs, inputs), x.new_zeros(self.parts, outputs)
-        arrays = [as_array(t) for t in (self.grad, panels_of(x), self.z, self.terms, *sums)]
+        arrays = [as_array(t) for t in (self.grad, panels, self.z, self.terms, *sums)]
 
         def buffers() -> tuple:
             # This is also read by columns. An odd number of cache lines a row spreads a column
             # over all of the cache's sets.
             grad = scratch(x, BACKWARD_ROWS, padded(outputs, x) + CACHE_LINE // x.element_size())
-            shared = *arrays, grad, scratch(x, BACKWARD_ROWS, lane_count(x)), scratch(x, 1, inputs)
+            x_panel = scratch(x, BACKWARD_ROWS, lane_count(x))
+            rooms = (
+                room_for_pairs(panels, BACKWARD_ROWS, panels.size(1)),
+                room_for_pairs(panels, *grad.shape),
+                room_for_pairs(panels, *x_panel.shape),
+            )
+            shared = *arrays, grad, x_panel, scratch(x, 1, inputs), rooms
             return *scratch(x, blocks, BACKWARD_ROWS, inputs), shared
 
         launch(function, self.work, *own, buffers=buffers)
@@ -152,7 +189,7 @@ class Backward:
 @helper
 def backward_block(shared: tuple, part: int, first: int, x: Array, grad_x: Array) -> None:
     """For the rows from `first` on, which `x` holds: add to the sums, and fill any `grad_x`."""
-    grad, panels, z, terms, grad_weight, grad_bias, corrected, x_panel, zeros = shared
+    grad, panels, z, terms, grad_weight, grad_bias, corrected, x_panel, zeros, rooms = shared
     width, channels = lanes(x), grad.shape[1]
     for row in range(len(x)):
         for column in range(0, channels, width):
@@ -163,14 +200,20 @@ def backward_block(shared: tuple, part: int, first: int, x: Array, grad_x: Array
                 value = multiply_add(deviation, load(terms[2], column), value)
             store(corrected[row], column, value)
             store(grad_bias[part], column, load(grad_bias[part], column) + value)
-    block = corrected[: len(x), :channels]
+    for_grad_x, for_grad_weight, for_x_panel = rooms
+    pair_columns(corrected[: len(x)], for_grad_x)
+    depth = pair_rows(corrected[: len(x)], for_grad_weight)
+    block = operand(for_grad_x, corrected)[: len(x), : panels.shape[1]]
+    transposed = operand(for_grad_weight, corrected)[:depth, :channels].T
     for panel in range(len(panels)):
         column = panel * width
         if len(grad_x):
             multiply(block, panels[panel], zeros, grad_x, column)
         for row in range(len(x)):
             store(x_panel[row], 0, load(x[row], column))
-        multiply(block.T, x_panel, grad_weight[part], grad_weight[part], column)
+        pair_rows(x_panel[: len(x)], for_x_panel)
+        right = operand(for_x_panel, x_panel)
+        multiply(transposed, right, grad_weight[part], grad_weight[part], column)
 
 
 def linear_backward(

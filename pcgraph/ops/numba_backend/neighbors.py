@@ -4,8 +4,7 @@ import math
 
 from torch import Tensor
 
-from pcgraph.ops.clouds import require_finite
-from pcgraph.ops.numba_backend.checks import require_segments
+from pcgraph.ops.numba_backend.checks import require_points
 from pcgraph.ops.numba_backend.launch import empty
 from pcgraph.ops.numba_backend.scan import scan
 from pcgraph.ops.numba_backend.tree_search import search_tree
@@ -20,10 +19,10 @@ def search(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, limit: float, self_first: bool
 ) -> Tensor:
     x, y = x.contiguous(), y.contiguous()
-    require_finite(*((x,) if self_first else (x, y)))  # the kernels would index by NaN
-    require_segments(ptr_x, len(x))
-    require_segments(ptr_y, len(y))
-    table = empty(ptr_x, len(y), k)
+    require_points(x, ptr_x)
+    if y is not x or ptr_y is not ptr_x:
+        require_points(y, ptr_y)
+    table = empty(ptr_x, y.size(0), k)
     starts_x, starts_y, small = ptr_x.tolist(), ptr_y.tolist(), []
     tree_points = _TREE_POINTS.get(x.size(1), math.inf)
     for span in zip(starts_x, starts_x[1:], starts_y, starts_y[1:], strict=False):

@@ -3,8 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from pcgraph.ops.clouds import require_finite
-from pcgraph.ops.numba_backend.checks import require_segments
+from pcgraph.ops.numba_backend.checks import require_points, require_segments
 from pcgraph.ops.numba_backend.launch import (
     Array,
     blocks,
@@ -35,8 +34,7 @@ _TREE_POINTS, _TREE_SAMPLES, _TREE_CHANNELS = 8192, 1500, 4
 
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
-    require_finite(x)
-    require_segments(ptr, len(x))
+    require_points(x, ptr)
     require_segments(out_ptr, count)
     chosen, sizes, counts = ptr.new_empty(count), ptr.diff(), out_ptr.diff()
     large = (sizes >= _TREE_POINTS) & (counts >= _TREE_SAMPLES) & (x.size(1) <= _TREE_CHANNELS)

@@ -1,5 +1,7 @@
 """Exact neighbour search over all pairs of a cloud, a block of queries at a time."""
 
+from functools import lru_cache
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -42,35 +44,40 @@ def scan(
     x: Tensor, y: Tensor, spans: list[Span], limit: float, self_first: bool, table: Tensor
 ) -> None:
     """Fill the table's rows for some clouds."""
-    channels, width = x.size(1), lane_count(x)
-    capacity = padded(max(end - start for start, end, _, _ in spans), x)
+    (queries, k), channels = table.shape, x.size(1)
+    capacity = padded(max([end - start for start, end, _, _ in spans]), x)
     # A thread lays out each cloud that it works on, so clouds are split only to share the load.
-    step = max(4 * _BLOCK_ROWS, len(y) // (8 * torch.get_num_threads()))
+    step = max(4 * _BLOCK_ROWS, queries // (8 * torch.get_num_threads()))
     pieces = [
         (a, b, q, min(q + step, last))
         for a, b, first, last in spans
         for q in range(first, last, step)
     ]
-    tasks, epsilon = np.array(pieces, np.int64), torch.finfo(x.dtype).eps
-    work = len(y) * (capacity + 1000) * (1 + channels / 16)
+    make = _kept_buffers if capacity * channels <= _DIRECT_VALUES else _buffers
+    launch(
+        _scan,
+        queries * (capacity + 1000) * (1 + channels / 16),
+        *(x, y, np.array(pieces, np.int64), limit, self_first, table),
+        buffers=lambda: make(get_ident(), x.dtype, capacity, channels, k),
+    )
 
-    def buffers() -> tuple:
+
+def _buffers(thread: int, dtype: torch.dtype, capacity: int, channels: int, k: int) -> tuple:
+    like = torch.empty(0, dtype=dtype, device="cpu")
+    width, rows = lane_count(like), 1 if channels <= _DIRECT_CHANNELS else _BLOCK_ROWS
+    return (
+        scratch(like, capacity // width * channels, width),
+        scratch(like, channels),
+        scratch(like, 1, capacity),
+        scratch(like, _BLOCK_ROWS, channels),
         # The extra cache line keeps a tile's rows out of each other's cache sets.
-        rows = 1 if channels <= _DIRECT_CHANNELS else _BLOCK_ROWS
-        scores = scratch(x, rows, capacity + CACHE_LINE // x.element_size())
-        cloud = (
-            scratch(x, capacity // width * channels, width),
-            scratch(x, channels),
-            scratch(x, 1, capacity),
-        )
-        return (
-            *cloud,
-            scratch(x, _BLOCK_ROWS, channels),
-            scores,
-            workspace(x, table.size(1), capacity),
-        )
+        scratch(like, rows, capacity + CACHE_LINE // like.element_size()),
+        workspace(like, k, capacity),
+    )
 
-    launch(_scan, work, x, y, tasks, limit, self_first, epsilon, table, buffers=buffers)
+
+# Making a small cloud's buffers takes longer than searching it.
+_kept_buffers = lru_cache(64)(_buffers)
 
 
 @helper
@@ -111,7 +118,6 @@ def _scan(
     tasks: Array,
     limit: float,
     self_first: bool,
-    epsilon: float,
     table: Array,
     panels: Array,
     centre: Array,
@@ -122,7 +128,7 @@ def _scan(
 ) -> None:
     """The k nearest, or with a finite `limit` on the squared distance, the first k within it."""
     width, channels, k = lanes(x), x.shape[1], table.shape[1]
-    by_radius = limit < np.inf
+    by_radius, epsilon = limit < np.inf, float(np.finfo(x.dtype).eps)
     space, ceiling, laid_out = Workspace(*fields), np.finfo(x.dtype).max, -1
 
     for task in claim(counter, len(tasks)):

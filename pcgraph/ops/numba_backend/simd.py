@@ -21,6 +21,8 @@ _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 # The product's tile is six vectors plus one of operands: 28 of AVX-512's or NEON's 32 registers,
 # and 14 of AVX2's 16.
 VECTOR_BYTES = 256 if "+avx512f" in _CPU_FEATURES else 64
+# AMD's processors, which alone have SSE4a, multiply pairs as fast as floats. Intel's do not.
+MULTIPLIES_PAIRS = "+avx512bf16" in _CPU_FEATURES and "+sse4a" in _CPU_FEATURES
 
 _INT32 = ir.IntType(32)
 
@@ -201,8 +203,13 @@ minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<
 
 @intrinsic
 def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
-    """`left * right + addend`, in one instruction where the CPU has it."""
+    """`left * right + addend`, in one instruction where the CPU has it.
+
+    Where `right` holds `pair`s, so does `left`, and both of a lane's products are added.
+    """
     vector = _first_vector(left, right, addend)
+    if vector.dtype == types.int32:
+        return addend(left, right, addend), _multiply_add_pairs
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
@@ -211,6 +218,45 @@ def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.{_suffix(result)}", result, operands)
 
     return vector(left, right, addend), generate
+
+
+def _multiply_add_pairs(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The instruction takes one register, so the vectors are cut up and joined again."""
+
+    def picked(first: Any, second: Any, start: int, count: int) -> Any:
+        numbers = ir.Constant(ir.VectorType(_INT32, count), list(range(start, start + count)))
+        return builder.shuffle_vector(first, second, numbers)
+
+    left, right, addend = arguments
+    name, left, parts = "llvm.x86.avx512bf16.dpbf16ps.512", _repeat(builder, left, 16), []
+    for start in range(0, addend.type.count, 16):
+        sums, factors = (picked(vector, vector, start, 16) for vector in (addend, right))
+        parts.append(_call(builder, name, sums.type, [sums, factors, left]))
+    while len(parts) > 1:
+        size = 2 * parts[0].type.count
+        parts = [picked(a, b, 0, size) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@intrinsic
+def pair(typing: Any, low: Any, high: Any) -> Any:
+    """Two float32 vectors, rounded to bfloat16, side by side in each lane of one."""
+    vector = VectorType(types.int32, low.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def constant(value: int) -> Any:
+            return _repeat(builder, _INT32(value), vector.lanes)
+
+        def rounded(floats: Any) -> Any:
+            words = builder.bitcast(floats, context.get_value_type(vector))
+            is_nan = builder.fcmp_unordered("uno", floats, floats)  # its carry could make it zero
+            nearest = builder.add(words, constant(0x8000))
+            return builder.select(is_nan, constant(0x7FC0_0000), nearest)
+
+        lower = builder.lshr(rounded(arguments[0]), constant(16))
+        return builder.or_(lower, builder.and_(rounded(arguments[1]), constant(-1 << 16)))
+
+    return vector(low, high), generate
 
 
 @intrinsic
