@@ -140,6 +140,13 @@ def _own_case(setup: Setup, batches: dict[str, list[int]], training: bool = True
     return Case(calls, digest=None)
 
 
+def _bf16_case(setup: Setup) -> Case:
+    sizes = [setup.points] * setup.clouds
+    case = _own_case(setup, {OURS: sizes, "in float32": sizes})
+    autocast = torch.autocast(setup.device.type, torch.bfloat16, cache_enabled=False)
+    return replace(case, contenders=case.contenders | {OURS: autocast(case.contenders[OURS])})
+
+
 def model_suite(setup: Setup) -> Suite:
     return {
         "DGCNN, training step": partial(_dgcnn_case, setup, True),
@@ -174,5 +181,6 @@ def scaling_suite(setup: Setup) -> Suite:
         "DGCNN step, ten times the clouds": partial(
             _own_case, setup, {OURS: equal * 10, "a tenth of them": equal}
         ),
+        "DGCNN step, in bfloat16": partial(_bf16_case, setup),
         "DGCNN inference, one cloud of 50,000": partial(_own_case, setup, {OURS: [50_000]}, False),
     }

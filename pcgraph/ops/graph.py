@@ -60,7 +60,7 @@ class Graph:
     def from_full_table(table: Tensor, sources: int) -> Graph:
         points, width = table.shape
         if width and is_plain(table):
-            ptr = torch.from_numpy(np.arange(0, points * width + 1, width, np.int64))
+            ptr = torch.from_numpy(np.arange(0, points * width + 1, width, dtype=np.int64))
         else:
             ptr = torch.arange(points + 1, device=table.device) * width
         return Graph(Segments(ptr, points * width, width), table.reshape(-1), sources)

@@ -1,8 +1,22 @@
-"""The differentiable primitives that the layers are made of.
+"""The differentiable primitives that the layers are made of, and what every back end must give.
 
-`backend` is one that `choose_for` returned. An edge's value is `a[i] + b[j]`, for a
-point `i` and its neighbour `j`. "Leaky" is `y` where it is positive and `slope * y` elsewhere, so
-that a slope of 0 is ReLU and 1 changes nothing. A reduction over nothing gives zero.
+Shapes:
+    `x` and `z` are `[rows, channels]`, `weight` is `[outputs, channels]`, and `bias`, `scale` and
+    `shift` are `[channels]`. `a` is `[targets, channels]` and `b` is `[sources, channels]`. A
+    reduction has a row for each segment or target, which is zero if it is over nothing.
+
+Values:
+    An edge's value is `a[i] + b[j]`, for a point `i` and its neighbour `j`. "Leaky" is `y` where
+    it is positive and `slope * y` elsewhere, so that a slope of 0 is ReLU and 1 changes nothing.
+    `Moments` are each channel's mean and biased variance.
+
+Types:
+    Results have the type of `x`, `z` or `a`. Sums and moments are taken in float32 or better.
+    `backend` is one that `choose_for` returned.
+
+Ties and NaN:
+    Where several rows hold a maximum, one takes its gradient, though in `torch` pooling they share
+    it. A NaN reaches every result that it is part of, maxima included.
 """
 
 import torch

@@ -229,21 +229,19 @@ def test_show_a_file_and_a_loose_folder(cli, scans, tmp_path):
     ] == [1, 1, 5]
 
 
-@pytest.mark.parametrize("suite", ["knn", "edgeconv", "model"])
-def test_bench(cli, suite, monkeypatch):
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        *(f"{suite} --no-compiled-peers" for suite in ("knn", "edgeconv", "layers", "small")),
+        "model --only training --no-compiled-peers",
+        pytest.param("model --only inference", marks=pytest.mark.slow),  # with the strongest peers
+    ],
+)
+def test_bench(cli, chosen, monkeypatch):
     monkeypatch.setattr("pcgraph_bench.measure._SECONDS_PER_CONTENDER", 0)
-    found = json.loads(
-        cli(
-            "bench",
-            suite,
-            "--device=cpu",
-            "--clouds=4",
-            "--points=40",
-            "--k=4",
-            "--json",
-            "--plot=p.png",
-        )
-    )
+    sizes = "--clouds=4", "--points=40", "--k=4"
+    options = "--device=cpu", "--json", "--plot=p.png"
+    found = json.loads(cli("bench", *chosen.split(), *sizes, *options))
     for result in found["results"]:
         ours, *others = result["timings"]
         assert others and all(other["disagreement"] < 0.05 for other in others)

@@ -171,7 +171,7 @@ def scratch(like: Tensor, *shape: int) -> Array:
 def _aligned(allocate: Callable[..., Array], like: Tensor, shape: tuple[int, ...]) -> Array:
     """So that no vector straddles cache lines."""
     block = allocate(math.prod(shape) * like.element_size() + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % CACHE_LINE
     return np.ndarray(shape, _DTYPES[like.dtype], block, start)
 
 

@@ -222,6 +222,8 @@ def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
 def _multiply_add_pairs(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """The instruction takes one register, so the vectors are cut up and joined again."""
+    if not MULTIPLIES_PAIRS:
+        return _multiply_add_halves(builder, *arguments)
 
     def picked(first: Any, second: Any, start: int, count: int) -> Any:
         numbers = ir.Constant(ir.VectorType(_INT32, count), list(range(start, start + count)))
@@ -236,6 +238,17 @@ def _multiply_add_pairs(context: Any, builder: Any, signature: Any, arguments: A
         size = 2 * parts[0].type.count
         parts = [picked(a, b, 0, size) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
+
+
+def _multiply_add_halves(builder: Any, left: Any, right: Any, sums: Any) -> Any:
+    """The same sums with no such instruction, so that any CPU can test the kernels' pairing."""
+    count, name = sums.type.count, f"llvm.fma.{_suffix(sums.type)}"
+    shift, mask = (_repeat(builder, _INT32(value), count) for value in (16, -1 << 16))
+    for half in (lambda pairs: builder.shl(pairs, shift), lambda pairs: builder.and_(pairs, mask)):
+        factors = (half(pairs) for pairs in (_repeat(builder, left, count), right))
+        floats = [builder.bitcast(factor, sums.type) for factor in factors]
+        sums = _call(builder, name, sums.type, [*floats, sums])
+    return sums
 
 
 @intrinsic
