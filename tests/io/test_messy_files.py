@@ -266,7 +266,7 @@ def test_a_las_in_degrees_is_prepared_in_metres(tmp_path):
     cloud.x, cloud.y, cloud.z = (metres / [55_597, 111_195, 1] + [10, 60, 100]).T
     cloud.write(tmp_path / "a.las")
     data = read(tmp_path / "a.las")
-    values, rows, transform = Preparation(8, "center")(data, "z")
+    values, rows, transform, *_ = Preparation(8, "center")(data, "z")
     assert_allclose(np.ptp(values, axis=0), [20, 30, 10], atol=0.02)
     assert_allclose(
         data.pos[rows].numpy() @ transform[:3, :3].T + transform[:3, 3], values, atol=1e-4
