@@ -16,6 +16,18 @@ from pcgraph.ops.graph import Graph
 from pcgraph.ops.rows import OnEdges, Rows, Stored
 from pcgraph.ops.torch_backend.blockwise import blockwise_min, blockwise_sum
 
+# Below this many multiply-adds, launching a kernel takes longer than torch's whole product.
+_SMALL_PRODUCT = 1 << 21
+
+
+def _for_points(stage: Stage, source: Tensor, target: Tensor, backend: str) -> str:
+    """The back end for the work that has a row for each point."""
+    assert stage.weight is not None
+    if backend != "numba" or torch.compiler.is_compiling():
+        return backend
+    work = max(source.size(0), target.size(0)) * stage.weight.size(0) * max(target.size(1), 32)
+    return "torch" if work < _SMALL_PRODUCT else backend
+
 
 def _point_terms(
     stage: Stage, source: Tensor, target: Tensor, signs: Tensor | None, backend: str
@@ -24,6 +36,7 @@ def _point_terms(
     weight, bias, channels = stage.weight, stage.bias, target.size(1)
     if signs is not None:
         weight, bias = weight * signs[:, None], None if bias is None else bias * signs
+    backend = _for_points(stage, source, target, backend)
     a, _ = ops.linear(target, weight[:, :channels].contiguous(), bias, False, backend)
     b, _ = ops.linear(source, weight[:, channels:].contiguous(), None, False, backend)
     return a, b
@@ -74,6 +87,7 @@ def reduce_stage(
         terms = _point_terms(stage, source, target, signs, backend)
         peak, moments = ops.edge_max(*terms, graph, needs_moments(stage.norm), backend)
         del terms  # the backward pass needs only one of them
+        backend = _for_points(stage, source, target, backend)
         out = activated_extreme(stage, peak, moments, signs, segments.rows, backend)
         return segments.zero_where_empty(out)
 

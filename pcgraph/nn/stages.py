@@ -1,5 +1,6 @@
 """Read a user's network and aggregation as steps that are known to be safe to fuse."""
 
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -13,6 +14,10 @@ from pcgraph.ops.precision import under_autocast
 from pcgraph.ops.tracing import is_transformed
 
 Reduction = Literal["max", "min", "sum", "mean"]
+
+_HOOK_KINDS = "forward", "forward_pre", "backward", "backward_pre"
+_HOOKS = attrgetter(*(f"_{kind}_hooks" for kind in _HOOK_KINDS))
+_GLOBAL_HOOKS = attrgetter(*(f"_global_{kind}_hooks" for kind in _HOOK_KINDS))
 
 
 class Path(NamedTuple):
@@ -38,16 +43,11 @@ class Stage:
 
 def alteration(module: nn.Module) -> str | None:
     """Why calling this module may not be the same as its class's `forward`."""
-    if _any_hooks(module, "") or _any_hooks(torch_module, "_global"):
+    if any(_HOOKS(module)) or any(_GLOBAL_HOOKS(torch_module)):
         return f"{type(module).__name__} has a hook"
     if "forward" in module.__dict__:
         return f"{type(module).__name__} has its own 'forward'"
     return None
-
-
-def _any_hooks(owner: Any, prefix: str) -> bool:
-    kinds = "forward", "forward_pre", "backward", "backward_pre"
-    return any(len(getattr(owner, f"{prefix}_{kind}_hooks")) > 0 for kind in kinds)
 
 
 def _flatten(step: Any, steps: list[Any]) -> str | None:

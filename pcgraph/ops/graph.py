@@ -37,9 +37,10 @@ class Graph:
             )
         segments = self.segments
         if segments.width and is_plain(self.source) and segments.rows < _FEW_EDGES:
-            targets = np.arange(segments.count, dtype=np.int64).repeat(segments.width)
-            rows = (self.source.numpy(), targets)[:: 1 if flow == "source_to_target" else -1]
-            return torch.from_numpy(np.concatenate(rows).reshape(2, -1))
+            edges, j = np.empty((2, segments.rows), np.int64), int(flow == "target_to_source")
+            edges[j] = self.source.numpy()
+            edges[1 - j] = np.arange(segments.count).repeat(segments.width)
+            return torch.from_numpy(edges)
         if segments.width is None:
             ends = [self.source, segments.index]
         else:  # the targets are written once, straight into the result
@@ -61,9 +62,10 @@ class Graph:
         points, width = table.shape
         if width and is_plain(table):
             ptr = torch.from_numpy(np.arange(0, points * width + 1, width, dtype=np.int64))
+            source = torch.from_numpy(table.numpy().ravel())
         else:
-            ptr = torch.arange(points + 1, device=table.device) * width
-        return Graph(Segments(ptr, points * width, width), table.reshape(-1), sources)
+            ptr, source = torch.arange(points + 1, device=table.device) * width, table.reshape(-1)
+        return Graph(Segments(ptr, points * width, width), source, sources)
 
     @staticmethod
     def from_padded_table(table: Tensor, sources: int, edges: int | None = None) -> Graph:
@@ -86,6 +88,8 @@ class Graph:
     @staticmethod
     def from_edges(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph:
         """From edges in any order, which is kept among those of one target."""
+        if is_plain(target) and (graph := _regular(source, target, sources, targets)):
+            return graph
         can_look = not (target.is_cuda or target.is_meta or torch.compiler.is_compiling())
         source, target = _in_range(source, sources, can_look), _in_range(target, targets, can_look)
         order = None
@@ -96,6 +100,17 @@ class Graph:
             source = source.clone()
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
         return Graph(Segments(ptr, source.size(0)), source, sources, order)
+
+
+def _regular(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph | None:
+    """The graph, if it is small and has a table's edges in order, as `knn_graph` gives them."""
+    edges = target.size(0)
+    if not 0 < targets <= edges < _FEW_EDGES or edges % targets:
+        return None
+    table, ends = (index.numpy().reshape(targets, -1) for index in (source, target))
+    if (ends != np.arange(targets)[:, None]).any() or table.min() < 0 or table.max() >= sources:
+        return None
+    return Graph.from_full_table(torch.from_numpy(table.astype(np.int64)), sources)
 
 
 def _in_range(index: Tensor, points: int, can_look: bool) -> Tensor:

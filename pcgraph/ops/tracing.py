@@ -11,25 +11,27 @@ from torch.nn import Parameter
 def is_transformed() -> bool:
     """Under `torch.func`, forward-mode derivatives or `torch.jit.trace`. The kernels would give
     them no tangents, or a trace that holds for one input only."""
-    if torch.compiler.is_compiling():
-        return False
+    return not torch.compiler.is_compiling() and _is_transformed()
+
+
+def _is_transformed() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
     )
 
 
 def is_plain(x: Tensor) -> bool:
     """Whether NumPy may stand in for torch on `x`. Its calls take a fifth of the time."""
     return (
-        type(x) is Tensor and x.is_cpu and not (torch.compiler.is_compiling() or is_transformed())
+        type(x) is Tensor and x.is_cpu and not (torch.compiler.is_compiling() or _is_transformed())
     )
 
 
 def is_watched(arguments: tuple[Any, ...]) -> bool:
     """Whether autograd, a tracer, a profiler or a tensor's subclass must hear of a call."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or is_transformed():
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or _is_transformed():
         return True
     differentiating = torch.is_grad_enabled()
     for value in arguments:

@@ -58,7 +58,8 @@ def layers():
         assert conv.path().name != "plain"
         with torch.profiler.profile() as profile:
             found = conv(*arguments)
-        assert {"pcgraph::linear", "pcgraph::weighted_gather"} & {e.name for e in profile.events()}
+        operators = {event.name for event in profile.events()} - {"pcgraph::search"}
+        assert any(name.startswith("pcgraph::") for name in operators)
         assert_close(found, type(conv).forward.__wrapped__(conv, *arguments))
     scripted = torch.jit.script(conv := pyg.EdgeConv(torch.nn.Linear(8, 5)))
     assert_close(scripted(x, AT_IMPORT), conv(x, AT_IMPORT))

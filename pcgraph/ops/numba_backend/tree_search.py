@@ -20,6 +20,8 @@ from pcgraph.ops.numba_backend.tasks import claim
 from pcgraph.ops.numba_backend.tree import Tree, box_distance
 
 _QUERIES_PER_TASK = 256
+# Measuring all of a node this small costs less than choosing among its leaves.
+_WHOLE_NODE_POINTS = 64
 
 
 def search_tree(
@@ -89,8 +91,8 @@ def _query(
                 node = waiting[pending]
                 if gaps[pending] > bound:
                     continue
-                leaf = ranges[node, 0]
-                if ranges[node, 1] - leaf > 1:  # the nearer child goes on top
+                first, end = ranges[node, 0], ranges[node, 1]
+                if (end - first) * width > _WHOLE_NODE_POINTS:  # the nearer child goes on top
                     left = box_distance(query, boxes[2 * node + 1])
                     right = box_distance(query, boxes[2 * node + 2])
                     nearer = 2 * node + 1 + (right < left)
@@ -98,12 +100,13 @@ def _query(
                     waiting[pending + 1], gaps[pending + 1] = nearer, min(left, right)
                     pending += 2
                     continue
-                store(scores, seen * width, squared_distances(query, panels[leaf * channels :]))
-                visited[seen] = leaf
-                seen += 1
-                if seen == next_bound and not by_radius:
+                for leaf in range(first, end):
+                    store(scores, seen * width, squared_distances(query, panels[leaf * channels :]))
+                    visited[seen] = leaf
+                    seen += 1
+                if seen >= next_bound and not by_radius:
                     bound = min(bound, kth_bound(scores[: seen * width], k, space.minima))
-                    next_bound *= 4
+                    next_bound = 4 * seen
 
             passed = positions_within(scores[: seen * width], min(bound, ceiling), space.positions)
             space.keys[0], space.ids[0], count = -1, row, int(self_first)

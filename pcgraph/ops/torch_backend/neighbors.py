@@ -80,7 +80,7 @@ def _direct(points: Tensor, queries: Tensor) -> Tensor:
 def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
     """The k lowest keys of real points and their positions, with the point itself first.
 
-    Ties go to the lower position, except in traced code.
+    Ties go to the lower position, except in traced code and on CUDA.
     """
     # NaN becomes a large number, so that a row has as many neighbours as its cloud's size promises.
     huge = torch.finfo(keys.dtype).max
@@ -91,7 +91,7 @@ def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Ten
         return keys.topk(k, largest=False)
     lowest, found = keys.topk(min(k + 1, keys.size(2)), largest=False)
     # `topk` takes any of those that tie for last place. Looking for them would stall a GPU.
-    if not keys.is_cuda and k < keys.size(2):
+    if (keys.is_cpu or keys.is_mps) and k < keys.size(2):
         tied = (lowest[..., k - 1] == lowest[..., k]) & (lowest[..., k] < huge)
         found[tied] = keys[tied].argsort(stable=True)[:, : k + 1]
     found = found[..., :k].sort()[0]
