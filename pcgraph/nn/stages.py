@@ -1,6 +1,5 @@
 """Read a user's network and aggregation as steps that are known to be safe to fuse."""
 
-from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -14,10 +13,6 @@ from pcgraph.ops.precision import under_autocast
 from pcgraph.ops.tracing import is_transformed
 
 Reduction = Literal["max", "min", "sum", "mean"]
-
-_HOOK_KINDS = "forward", "forward_pre", "backward", "backward_pre"
-_HOOKS = attrgetter(*(f"_{kind}_hooks" for kind in _HOOK_KINDS))
-_GLOBAL_HOOKS = attrgetter(*(f"_global_{kind}_hooks" for kind in _HOOK_KINDS))
 
 
 class Path(NamedTuple):
@@ -43,7 +38,16 @@ class Stage:
 
 def alteration(module: nn.Module) -> str | None:
     """Why calling this module may not be the same as its class's `forward`."""
-    if any(_HOOKS(module)) or any(_GLOBAL_HOOKS(torch_module)):
+    if (
+        len(module._forward_hooks)
+        or len(module._forward_pre_hooks)
+        or len(module._backward_hooks)
+        or len(module._backward_pre_hooks)
+        or len(torch_module._global_forward_hooks)
+        or len(torch_module._global_forward_pre_hooks)
+        or len(torch_module._global_backward_hooks)
+        or len(torch_module._global_backward_pre_hooks)
+    ):
         return f"{type(module).__name__} has a hook"
     if "forward" in module.__dict__:
         return f"{type(module).__name__} has its own 'forward'"

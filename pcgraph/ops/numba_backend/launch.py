@@ -159,7 +159,7 @@ def empty(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor. Large ones come from NumPy, which asks Linux for huge pages:
     filling fresh memory is then six times as fast as with torch's allocator."""
     if math.prod(shape) * like.element_size() < 1 << 22:
-        return like.new_empty(shape)
+        return like.new_empty(*shape)
     return torch.from_numpy(_aligned(np.empty, like, shape))
 
 
