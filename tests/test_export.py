@@ -14,7 +14,7 @@ from pcgraph.inference.export import export_run
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.dense_preparation import prepare_dense
 from pcgraph_cli.app import run as run_cli
-from samples import STRAYS, WHOLE, box, scan, tiny, write_scans
+from samples import EXPORTS_LOOPS, STRAYS, WHOLE, box, scan, tiny, write_scans
 
 OPTIONS = {
     "dgcnn": {"features": "intensity,size"},
@@ -23,7 +23,7 @@ OPTIONS = {
     "pointnet2": {"model": "pointnet2", "radii": "0.7,1.5", "features": "intensity"},
     "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
 }
-LOOPS = pytest.mark.skipif(torch.__version__ < "2.11", reason="it cannot export a loop")
+LOOPS = pytest.mark.skipif(not EXPORTS_LOOPS, reason="it cannot export a loop")
 
 
 @pytest.fixture(

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,17 @@ _DENSE_POINTS = 10_000  # past this, a matrix of all pairs is no way to search
 
 
 def compiled_libraries() -> dict[str, Any]:
-    """The installed modules that have `knn_graph`, `radius_graph` and `fps`."""
+    """The graph functions of each installed library. `torch.compile` calls them as they are."""
     found = {}
     if find_spec("torch_cluster"):
         found["torch-cluster"] = import_module("torch_cluster")
     if getattr(torch_geometric.typing, "WITH_KNN", False):
         found["pyg-lib"] = torch_geometric.nn
-    return found
+    functions = "knn_graph", "radius_graph", "radius", "fps"
+    return {
+        name: SimpleNamespace(**{f: torch.compiler.disable(getattr(module, f)) for f in functions})
+        for name, module in found.items()
+    }
 
 
 def library_searches() -> dict[str, peers.Search]:
