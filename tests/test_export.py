@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ OPTIONS = {
     "pointnet2": {"model": "pointnet2", "radii": "0.7,1.5", "features": "intensity"},
     "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
 }
+CHAIR = Path(__file__).parents[1] / "docs" / "chair.off"
 LOOPS = pytest.mark.skipif(not EXPORTS_LOOPS, reason="it cannot export a loop")
 
 
@@ -75,6 +77,21 @@ def test_onnx(run, tmp_path):
     assert session.get_inputs()[0].shape == ["clouds", "points", 3]
     for inputs, expected in examples(run):
         assert_allclose(log_probabilities(session, inputs), expected, atol=1e-3)
+
+
+@LOOPS
+@pytest.mark.slow
+def test_the_bundled_model_finds_the_up_axis_of_each_cloud(tmp_path):
+    pytest.importorskip("onnx")
+    export_run("modelnet40", tmp_path / "model.onnx")
+    session, predictor = session_of(tmp_path / "model.onnx"), pcgraph.load("modelnet40", "cpu")
+    chair = Preparation(900)(pcgraph.io.read(CHAIR), "z").values
+    scans = np.stack([chair, chair[:, [0, 2, 1]] * np.float32([1, -1, 1])])
+    assert [predictor.predict(pos).up for pos in scans] == ["y", "z"]
+    for count in (1, 2):
+        found = log_probabilities(session, [torch.tensor(scans[-count:])]).exp()
+        expected = [predictor.predict(pos).probabilities["chair"] for pos in scans[-count:]]
+        assert_allclose(found[:, predictor.classes.index("chair")], expected, atol=0.01)
 
 
 @pytest.mark.parametrize("options", [pytest.param([], marks=LOOPS), ["--prepared"]])

@@ -18,9 +18,11 @@ from pcgraph import files
 from pcgraph.errors import InputError
 from pcgraph.inference.predictor import Predictor
 from pcgraph.inference.up_axis import AXES
+from pcgraph.models.base import Outputs
 from pcgraph.nn import Clouds, SharedMLP
 from pcgraph.nn.fused_conv import FusedConv
 from pcgraph.progress import SILENT, Progress
+from pcgraph.transforms import CloudBatch
 from pcgraph.transforms.dense_preparation import prepare_dense
 from pcgraph.transforms.preparation import SIZE, turned
 
@@ -38,14 +40,23 @@ class _Dense(torch.nn.Module):
         values = pos if features is None else torch.cat([pos, features], 2)
         if not self.prepared:
             values = prepare_dense(values, preparation)
-        clouds = Clouds.uniform(values.size(0), values.size(1), pos.device)
-        batch = preparation.batch(values.flatten(0, 1), clouds)
         if self.up is not None:
-            return network.outputs(turned(batch, self.up)).logits
+            return network.outputs(turned(self._batch(values), self.up)).logits
+        # As one batch, so that the graph holds the network only once.
+        batch, tripled = self._batch(values), self._batch(values.repeat(len(AXES), 1, 1))
+        turns = [turned(batch, axis) for axis in AXES]
+        fields = {name: torch.cat([turn[name] for turn in turns]) for name in batch.fields}
+        logits, embedding, penalty = network.outputs(tripled.with_values(**fields))
+        logits, embedding = (x.view(len(AXES), values.size(0), -1) for x in (logits, embedding))
         assert self.predictor.up_finder is not None
-        tried = [network.outputs(turned(batch, axis)) for axis in AXES]
-        best = self.predictor.up_finder.best(tried)
-        return torch.stack([found.logits for found in tried], 1)[torch.arange(best.size(0)), best]
+        best = self.predictor.up_finder.best(
+            Outputs(logits[n], embedding[n], penalty) for n in range(len(AXES))
+        )
+        return logits[best, torch.arange(best.size(0))]
+
+    def _batch(self, values: Tensor) -> CloudBatch:
+        clouds = Clouds.uniform(values.size(0), values.size(1), values.device)
+        return self.predictor.preparation.batch(values.flatten(0, 1), clouds)
 
 
 def export_run(

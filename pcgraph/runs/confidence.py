@@ -21,7 +21,7 @@ MIN_SUBSTANCE = 32, 0.01, 0.002
 
 _HIDDEN = 96
 # In choosing the up axis, how much the surest class counts beside the probe.
-_WEIGHT_OF_SURENESS = 3
+_WEIGHT_OF_SURENESS = 12
 
 
 class Confidence(nn.Module):
