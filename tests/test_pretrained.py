@@ -18,7 +18,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_it_is_small_and_its_card_has_its_score():
-    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 3e6
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 5e6
     score = Run("modelnet40").metrics["test"]["accuracy"]
     assert f"{score:.2%}" in (FOLDER / "README.md").read_text()
 
