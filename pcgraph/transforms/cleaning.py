@@ -12,6 +12,8 @@ from pcgraph.transforms.batch import CloudBatch
 MIN_POINTS = 32
 # A gap under this share of the radius isolates no point, so a dense scan keeps its sparse side.
 SMALL_GAP = 0.1
+# The usual gap is this quantile. By the median, the far side of a LiDAR's object would be strays.
+USUAL_SHARE = 0.9
 
 # No two distinct points of a real scan have the same product with this.
 SKEW = np.array([1.0, np.sqrt(2), np.pi])
@@ -51,25 +53,25 @@ def _strays(pos: np.ndarray) -> tuple[np.ndarray, bool]:
     graph = nearest(points, Clouds.uniform(1, len(points)), 8, loop=False)
     neighbors = graph.source.view(-1, 8)
     second, eighth = ((points[neighbors[:, n]] - points).norm(dim=1) for n in (1, 7))
-    usual = eighth.median()
+    usual = eighth.quantile(USUAL_SHARE, interpolation="nearest")
     return is_stray(second, eighth, usual).numpy(), bool(is_dense(usual))
 
 
 def is_stray(second: Tensor, eighth: Tensor, usual: Tensor) -> Tensor:
-    """By the gaps to a point's second and eighth neighbours, and the cloud's median of the latter.
+    """By the gaps to a point's second and eighth neighbours, and the `usual` one of the latter.
 
     All are in units of the radius that holds nine tenths of the cloud.
     """
-    sparse = eighth > 3 * usual
+    sparse = eighth > 2.5 * usual
     # A wire or a LiDAR ring is sparse too, but each of its points has two close neighbours.
-    alone = second > (2 * usual).clamp(min=SMALL_GAP)
-    remote = eighth > (8 * usual).clamp(min=0.5)  # as a few strays in a clump are
+    alone = second > (1.75 * usual).clamp(min=SMALL_GAP)
+    remote = eighth > (7 * usual).clamp(min=0.5)  # as a few strays in a clump are
     return sparse & (alone | remote)
 
 
 def is_dense(usual: Tensor) -> Tensor:
     """Whether a cloud with this `usual` gap is searched for strays twice."""
-    return 2 * usual < SMALL_GAP
+    return 1.75 * usual < SMALL_GAP
 
 
 def cleaned(batch: CloudBatch) -> CloudBatch:

@@ -10,12 +10,12 @@ from torch import Tensor
 from pcgraph.nn import Clouds
 from pcgraph.ops.clouds import traced_size
 from pcgraph.ops.torch_backend.sampling import looped_farthest_points
-from pcgraph.transforms.cleaning import MIN_POINTS, SKEW, SMALL_GAP, is_dense, is_stray
+from pcgraph.transforms.cleaning import MIN_POINTS, SKEW, SMALL_GAP, USUAL_SHARE, is_dense, is_stray
 from pcgraph.transforms.preparation import SIZE, Preparation
 
 # These bound the memory: a few tensors of suspects x candidates.
 _MAX_CANDIDATES, _MAX_SUSPECTS = 65_536, 768
-# The usual gap is the median of this many.
+# The usual gap is found among this many.
 _GAPS_SAMPLED = 512
 # The bound on a point's gaps comes from this many points on either side, in the order of a grid.
 _WINDOW = 10
@@ -82,7 +82,7 @@ def _strays(pos: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
     places = slots * count.clamp(min=_GAPS_SAMPLED) // _GAPS_SAMPLED
     kept_first = torch.where(kept, torch.arange(pos.size(1)), pos.size(1)).sort(1)[1]
     sample = kept_first.gather(1, places.clamp(max=pos.size(1) - 1))
-    usual = _quantile(_gaps(pos, kept, sample)[1], places < count, 0.5)
+    usual = _quantile(_gaps(pos, kept, sample)[1], places < count, USUAL_SHARE)
 
     second, eighth = _bounds_on_gaps(pos, kept)
     suspicion = torch.where(kept & is_stray(second, eighth, usual), second + eighth, -1)

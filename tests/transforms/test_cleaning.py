@@ -66,3 +66,8 @@ def test_the_bundled_model_is_not_misled_by_strays(real_data, tmp_path):
     clouds = [Preparation(2048)(mesh, "z").values for mesh in meshes]
     strays = np.r_[RANDOM.uniform(-1, 1, (20, 3)), [[4, 0, 0]]]
     assert [predictor.predict(np.r_[pos, strays]).label for pos in clouds].count("chair") >= 9
+
+
+def test_the_sparse_far_side_of_an_object_is_kept():
+    near, far = RANDOM.random((800, 3)) * [2, 1, 0], RANDOM.random((110, 3)) * [2, 1, 1.5]
+    assert len(inlier_rows(np.r_[near, far])) == 910
