@@ -29,15 +29,16 @@ from pcgraph.ops.numba_backend.simd import (
 from pcgraph.ops.numba_backend.tasks import claim
 from pcgraph.ops.numba_backend.tree_sampling import sample_tree
 
-# The tree repays its building from this many points, and this many of them chosen.
-_TREE_POINTS, _TREE_SAMPLES, _TREE_CHANNELS = 8192, 1500, 4
+# The tree repays its building from this many points, and this many chosen for each lane.
+_TREE_POINTS, _TREE_SAMPLES_PER_LANE, _TREE_CHANNELS = 8192, 24, 4
 
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
     require_points(x, ptr)
     require_segments(out_ptr, count)
     chosen, sizes, counts = ptr.new_empty(count), ptr.diff(), out_ptr.diff()
-    large = (sizes >= _TREE_POINTS) & (counts >= _TREE_SAMPLES) & (x.size(1) <= _TREE_CHANNELS)
+    many = counts >= _TREE_SAMPLES_PER_LANE * lane_count(x)
+    large = (sizes >= _TREE_POINTS) & many & (x.size(1) <= _TREE_CHANNELS)
     for cloud in large.nonzero()[:, 0].tolist():
         (start, end), slots = ptr[cloud : cloud + 2].tolist(), out_ptr[cloud : cloud + 2].tolist()
         sample_tree(x.contiguous(), start, end, start + int(first[cloud]), chosen[slice(*slots)])
