@@ -102,12 +102,12 @@ def test_several_may_prepare_at_once(data):
 
 
 def test_old_clouds_are_dropped_without_harm_to_a_run_that_uses_them(data, cache):
-    running = datasets.load(data)
+    running = datasets.load(data, outliers="keep")  # so that the new clouds are of the same sizes
     expected, (path,) = all_points(running), cache.rglob(shards.CLOUDS)
     size = path.stat().st_size
     for file in data.rglob("*.xyz"):
         file.write_text(file.read_text().replace("1", "2"))
-    assert not torch.equal(all_points(datasets.load(data)), expected)
+    assert not torch.equal(all_points(datasets.load(data, outliers="keep")), expected)
     assert path.stat().st_size <= size and torch.equal(all_points(running), expected)
 
 
