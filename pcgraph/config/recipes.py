@@ -85,7 +85,7 @@ RECIPES = {
 
 
 def epochs_for(clouds: int) -> int:
-    """For a recipe that names none. On two cores 100 clouds take a minute, and 10,000 take 12."""
+    """For a recipe that names none. On two cores, 100 clouds take a minute or a little more."""
     return max(10, min(400, round(1800 / max(clouds, 1) ** (1 / 3))))
 
 
