@@ -19,6 +19,7 @@ from scipy.spatial.transform import Rotation
 import pcgraph
 from pcgraph.inference.export import export_run
 from pcgraph.inference.predictor import Predictor
+from pcgraph.transforms.preparation import turn_y_up
 
 POSES = 5  # of each mesh
 KITTI_CLASSES, KITTI_POINTS = {"Car": "car", "Pedestrian": "person"}, 60
@@ -66,7 +67,7 @@ def with_missing_returns(pos: np.ndarray) -> np.ndarray:
 
 
 def y_up(pos: np.ndarray) -> np.ndarray:
-    return pos[:, [0, 2, 1]] * [1, 1, -1]
+    return turn_y_up(pos, "z")
 
 
 def kitti_boxes(folder: Path) -> Labelled:

@@ -68,7 +68,8 @@ def knn_graph(
         backend: The back end. By default, the best for the device.
 
     Returns:
-        `[2, edges]`, by point and then nearest first. Exact ties go to the lower index.
+        `[2, edges]`, by point and then nearest first. Exact ties go to the lower index, except on
+        the `torch_cluster` back end, and on `torch` under CUDA or tracing.
     """
     x, clouds = _checked(x, batch, batch_size)
     graph = search.nearest(x, clouds, k, None, loop, cosine, backend)

@@ -1,8 +1,9 @@
 """Neighbour search and farthest-point sampling, and what every back end must give.
 
 Points are `[points, channels]` of any real type, and indices are int64 rows of the whole batch.
-Distances are summed in float32 or better. At an exact tie the lower index wins. NaN and infinity
-are an error wherever looking for them would not stall the device. No gradient passes.
+Distances are summed in float32 or better. At an exact tie the lower index wins, except on
+`torch_cluster`, and on `torch` under CUDA or tracing. NaN and infinity are an error wherever
+looking for them would not stall the device. No gradient passes.
 """
 
 import math
