@@ -56,6 +56,10 @@ def cli(capsys, tmp_path, monkeypatch):
 
 def on_its_device(choice):
     name, device = choice.split("-")
+    if choice == "triton-cpu":  # the interpreter's time goes by the number of programs
+        from pcgraph.ops.triton_backend import candidates, neighbors
+
+        neighbors._QUERIES, candidates._DIRECT_TILE = 128, candidates._PRODUCT_TILE
     with torch.device(device) if device == "cuda" else nullcontext():
         yield name
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +26,9 @@ class Setup:
 
     @property
     def backends(self) -> dict[str, str | None]:
-        """Our contenders, by name: on CUDA the default back end, and the kernels beside it."""
-        if self.backend is None and self.device.type == "cuda" and find_spec("triton"):
-            return {OURS: None, f"{OURS} (triton)": "triton"}
+        """Our contenders, by name: on CUDA the default, and the fallback beside it."""
+        if self.backend is None and self.device.type == "cuda":
+            return {OURS: None, f"{OURS} (torch)": "torch"}
         return {OURS: self.backend}
 
     def equal_clouds(self, channels: int) -> tuple[Tensor, Tensor]:

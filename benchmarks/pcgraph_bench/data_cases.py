@@ -109,7 +109,11 @@ def prepare_suite(setup: Setup) -> Suite:
 def epoch_suite(setup: Setup) -> Suite:
     variants: dict[str, dict[str, Any]] = {"DGCNN epoch": {}}
     if setup.device.type == "cuda":
-        for backend in dict.fromkeys(setup.backends.values()):
-            fastest = {"backend": backend, "precision": "bf16", "compile": True}
-            variants[f"DGCNN epoch, bf16, compiled, {backend or 'default'} back end"] = fastest
+        variants["DGCNN epoch, bf16"] = {"precision": "bf16"}
+        variants["fast recipe's epoch"] = {
+            "recipe": "fast",
+            "points": 512,
+            "k": 16,
+            "batch_size": 64,
+        }
     return {name: partial(_epoch_case, setup, options) for name, options in variants.items()}

@@ -97,7 +97,7 @@ def _run(
     compiles = timing.name.startswith(OURS) or timing.name.endswith("compiled")
     slow = case.once or (first > _SLOW_SECONDS and not compiles and setup.device.type == "cpu")
     if case.digest is not None:
-        found = [part.detach().double().cpu() for part in case.digest(result)]
+        found = [part.detach().cpu().double() for part in case.digest(result)]
         if expected is None:
             expected = found
         else:

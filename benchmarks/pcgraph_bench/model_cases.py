@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from pcgraph import nn
 from pcgraph.models import DGCNN, RSCNN, PointNet, PointNet2
+from pcgraph.training.replay import Replay
 from pcgraph_bench import peers
 from pcgraph_bench.case import OURS, Case, Setup, Suite
 from pcgraph_bench.graph_cases import compiled_libraries, library_searches
@@ -25,18 +27,25 @@ _CLASSES = 40
 Forward = Callable[[], Tensor]
 
 
-def _call(model: torch.nn.Module, forward: Forward, training: bool) -> Callable[[], list[Tensor]]:
+def _call(
+    model: torch.nn.Module, forward: Forward, training: bool, replayed: bool = False
+) -> Callable[[], list[Tensor]]:
     """Inference, or a training step with SGD. Either returns the logits."""
     model.train(training)
     if not training:
         return torch.inference_mode()(lambda: [forward()])
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
 
-    def step() -> list[Tensor]:
+    def both_ways() -> tuple[Tensor]:
         logits = forward()
-        F.cross_entropy(
-            logits, torch.arange(len(logits), device=logits.device) % _CLASSES
-        ).backward()
+        y = torch.arange(len(logits), device=logits.device) % _CLASSES
+        F.cross_entropy(logits, y).backward()
+        return (logits.detach(),)
+
+    passes = partial(Replay(model.parameters()), both_ways, ()) if replayed else both_ways
+
+    def step() -> list[Tensor]:
+        (logits,) = passes()
         optimizer.step()
         optimizer.zero_grad()
         return [logits]
@@ -59,14 +68,18 @@ def _model_case(
     (pos, batch), initial, calls = setup.equal_clouds(3), ours(), {}
     pos = shape(pos)
     clouds, dense = nn.Clouds.of(pos, batch), pos.view(setup.clouds, setup.points, 3)
+    # `pcgraph train` replays its steps as a CUDA graph, so the peers get to as well.
+    ways = {"": False} | ({", replayed": True} if training and pos.is_cuda else {})
     for name, backend in setup.backends.items():
-        model = _with_weights(ours(backend=backend), initial, setup)
-        calls[name] = _call(model, partial(model, pos, clouds), training)
+        for way, replayed in ways.items():
+            model = _with_weights(ours(backend=backend), initial, setup)
+            calls[name + way] = _call(model, partial(model, pos, clouds), training, replayed)
     for name, make in others.items():
         # Each form gets a model of its own, since a step changes the weights.
-        for form in setup.peer(name, make):
+        for form, (way, replayed) in product(setup.peer(name, make), ways.items()):
             model = _with_weights(make(), initial, setup)
-            calls[form] = _call(model, partial(setup.peer(name, model)[form], dense), training)
+            forward = partial(setup.peer(name, model)[form], dense)
+            calls[form + way] = _call(model, forward, training, replayed)
     if not training and pos.is_cpu and find_spec("onnxruntime") and find_spec("onnxscript"):
         model = _with_weights(others["dense"](), initial, setup)
         calls["ONNX Runtime"] = peers.in_onnx_runtime(model, dense)

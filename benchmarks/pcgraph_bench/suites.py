@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pcgraph import __version__
 from pcgraph_bench.case import Setup, Suite
 from pcgraph_bench.data_cases import epoch_suite, prepare_suite
 from pcgraph_bench.graph_cases import graphs_suite, knn_suite
@@ -37,7 +38,7 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
 }
 
 _PACKAGES = (
-    "pcgraph torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib "
+    "torch torch-geometric numba scipy triton torch-cluster torch-scatter pyg-lib "
     "onnxruntime pykdtree fpsample"
 )
 
@@ -56,7 +57,8 @@ def record(setup: Setup, results: list[Result]) -> dict[str, Any]:
     installed = {found.name.replace("_", "-"): found.version for found in metadata.distributions()}
     return {
         "hardware": hardware(setup.device),
-        "versions": {name: installed[name] for name in _PACKAGES.split() if name in installed},
+        "versions": {"pcgraph": __version__}
+        | {name: installed[name] for name in _PACKAGES.split() if name in installed},
         "pages_kept": PAGES_KEPT,
         "setup": asdict(setup)
         | {"device": str(setup.device), "data": setup.data and setup.data.name},

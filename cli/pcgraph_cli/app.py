@@ -12,6 +12,7 @@ from pcgraph.config.plugins import load_plugin
 from pcgraph.errors import InputError
 from pcgraph_cli import study
 from pcgraph_cli.bench import bench
+from pcgraph_cli.check import check
 from pcgraph_cli.compare import compare
 from pcgraph_cli.evaluate import evaluate
 from pcgraph_cli.export import export
@@ -59,7 +60,7 @@ def build_app() -> typer.Typer:
     )
     app.command(cls=GroupedHelp)(with_settings(train))
     app.command("eval")(evaluate)
-    for command in (predict, compare, show, export, recipes, bench):
+    for command in (predict, compare, show, export, recipes, bench, check):
         app.command()(command)
     app.command("run", context_settings={"ignore_unknown_options": True})(run_script)
     studies = typer.Typer(help=study.HELP, rich_markup_mode=None)

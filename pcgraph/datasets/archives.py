@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from filelock import FileLock
 
-from pcgraph.datasets.cache import cache_folder, cannot_write, digest, file_stamp
+from pcgraph.cache import cache_folder, cannot_write, digest, file_stamp
 from pcgraph.errors import InputError
 from pcgraph.io.limits import unpacked_limit
 from pcgraph.progress import Progress

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pcgraph import files
-from pcgraph.datasets.cache import cache_folder, cannot_write
+from pcgraph.cache import cache_folder, cannot_write
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
 

@@ -80,13 +80,6 @@ class Loader:
     def __len__(self) -> int:
         return len(self.dataset) // self.batch_size
 
-    @property
-    def same_shapes(self) -> bool:
-        """Whether every batch is read with the same number of points."""
-        sizes = self.clouds.sizes
-        varies = self.scans or self.settings.sampling == "varied"
-        return not varies and bool(sizes.min() == sizes.max())
-
     def __iter__(self) -> Iterator[CloudBatch]:
         order = self._order()[: len(self) * self.batch_size].view(len(self), -1)
         for step in range(len(self)):
@@ -113,5 +106,7 @@ class Loader:
         # as even as a test cloud's. So the number of candidates sets the evenness.
         size, evenness = torch.rand(2, device="cpu").tolist()
         count = math.ceil(points * (0.5 + 0.75 * size))
+        if self.device.type == "cuda":  # few sizes, so that each has a CUDA graph to replay
+            count = math.ceil(points * round(16 * count / points) / 16)
         candidates = round(count * (2 * points / count) ** evenness)
         return batch.shuffled().first(candidates).farthest(count, self.settings.backend)

@@ -17,7 +17,7 @@ import numpy as np
 from filelock import FileLock
 
 from pcgraph import files
-from pcgraph.datasets.cache import cache_folder, cannot_write, digest
+from pcgraph.cache import cache_folder, cannot_write, digest
 from pcgraph.datasets.store import INDEX, Store, StoredCloud, short_hash
 from pcgraph.datasets.workers import on_all_cores
 from pcgraph.errors import InputError

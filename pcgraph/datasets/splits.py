@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pcgraph.datasets.cache import digest
+from pcgraph.cache import digest
 from pcgraph.datasets.dataset import TEST, VAL, CloudDataset
 from pcgraph.datasets.signatures import components, pairs_of_equal
 from pcgraph.datasets.store import short_hash

@@ -44,9 +44,7 @@ def scale_signs(norm: Norm | None, like: Tensor) -> Tensor:
     It is a constant: `abs(scale)` would give a scale that starts at zero no gradient.
     """
     ones = like.new_ones(like.size(0))
-    return (
-        ones if norm is None or norm.weight is None else torch.where(norm.weight < 0, -ones, ones)
-    )
+    return ones if norm is None or norm.weight is None else ones.masked_fill_(norm.weight < 0, -1)
 
 
 def scale_and_shift(
@@ -71,8 +69,9 @@ def scale_and_shift(
     scale = torch.rsqrt(moments.variance + norm.eps)
     if norm.weight is not None:
         scale = scale * norm.weight.to(dtype)
-    shift = -moments.mean * scale
-    return scale, shift if norm.bias is None else shift + norm.bias.to(dtype)
+    if norm.bias is None:
+        return scale, -moments.mean * scale
+    return scale, norm.bias.to(dtype) - moments.mean * scale
 
 
 def _over_processes(moments: Moments, count: int, group: Any) -> tuple[Moments, Tensor]:
@@ -102,9 +101,9 @@ def _track(norm: Norm, moments: Moments, count: int | Tensor) -> None:
         return
     assert norm.running_mean is not None and norm.running_var is not None
     assert norm.num_batches_tracked is not None
+    dtype = norm.running_mean.dtype
     mean, variance = moments.mean.detach(), moments.variance.detach()
     norm.num_batches_tracked.add_(1)
-    rate = 1 / norm.num_batches_tracked.to(mean.dtype) if norm.momentum is None else norm.momentum
-    unbiased = variance + variance / (count - 1)
-    norm.running_mean.add_(rate * (mean - norm.running_mean))
-    norm.running_var.add_(rate * (unbiased - norm.running_var))
+    rate = 1 / norm.num_batches_tracked.to(dtype) if norm.momentum is None else norm.momentum
+    norm.running_mean.lerp_(mean.to(dtype), rate)
+    norm.running_var.lerp_((variance * (count / (count - 1))).to(dtype), rate)

@@ -37,8 +37,10 @@ def _point_terms(
     if signs is not None:
         weight, bias = weight * signs[:, None], None if bias is None else bias * signs
     backend = _for_points(stage, source, target, backend)
-    a, _ = ops.linear(target, weight[:, :channels].contiguous(), bias, False, backend)
-    b, _ = ops.linear(source, weight[:, channels:].contiguous(), None, False, backend)
+    halves = weight.split([channels, weight.size(1) - channels], 1)
+    of_target, of_source = (half.contiguous() if half.is_cpu else half for half in halves)
+    a, _ = ops.linear(target, of_target, bias, False, backend)
+    b, _ = ops.linear(source, of_source, None, False, backend)
     return a, b
 
 

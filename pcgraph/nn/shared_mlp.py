@@ -9,12 +9,20 @@ from torch import Tensor
 from torch_geometric.nn.inits import reset
 from torch_geometric.nn.resolver import aggregation_resolver
 
-from pcgraph.nn.row_stages import pool_stages, run_stages
+from pcgraph.nn.row_stages import pool_stages, run_stages, side_by_side
 from pcgraph.nn.stages import Path, Stage, can_fuse, read_reductions, read_stages, round_weights
 from pcgraph.ops.backends import check_backend, choose_for
 from pcgraph.ops.clouds import Clouds
 from pcgraph.ops.precision import result_dtype, without_autocast, working_dtype
 from pcgraph.ops.rows import Stored
+
+# Over `[clouds, points, channels]`. Unlike `amax`, `max` has a gradient of one pass.
+_DENSE: dict[str, Callable[[Tensor], Tensor]] = {
+    "max": lambda x: x.max(1)[0],
+    "min": lambda x: x.min(1)[0],
+    "sum": lambda x: x.sum(1),
+    "mean": lambda x: x.mean(1),
+}
 
 
 class SharedMLP(torch.nn.Module):
@@ -57,23 +65,28 @@ class SharedMLP(torch.nn.Module):
         if self.aggr_module is None:
             return run_network(self.nn, x, self.backend)
         clouds, reductions = Clouds.of(x, batch), read_reductions(self.aggr_module)
-        if reductions and (stages := _stages_for(self.nn, x)):
+        if reductions and (stages := _stages_for(self.nn, x, self.backend)):
             pool = partial(pool_stages, stages, segments=clouds.segments, reductions=reductions)
             return _on_kernels(pool, x, self.backend)
         x = run_network(self.nn, x, self.backend)
+        if reductions and clouds.segments.width and x.dim() == 2:
+            dense = x.reshape(clouds.count, clouds.largest, x.size(1))
+            return side_by_side([_DENSE[name](dense) for name in reductions]).to(x.dtype)
         return self.aggr_module(x, clouds.batch, dim_size=clouds.count)
 
 
 def run_network(network: Callable, x: Tensor, backend: str | None) -> Tensor:
     """`network(x)`, on the back end's kernels if it can be."""
-    if not (stages := _stages_for(network, x)):
+    if not (stages := _stages_for(network, x, backend)):
         return network(x)
     return _on_kernels(
         lambda rows, backend: run_stages(stages, rows, backend).values(backend), x, backend
     )
 
 
-def _stages_for(network: Callable, x: Tensor) -> list[Stage] | None:
+def _stages_for(network: Callable, x: Tensor, backend: str | None) -> list[Stage] | None:
+    if not x.is_cpu and choose_for("linear", backend, x) == "torch":
+        return None  # with no kernels, a GPU is best served by torch's own BatchNorm
     stages = read_stages(network)
     empty = not torch.compiler.is_compiling() and x.size(0) == 0
     if isinstance(stages, str) or not can_fuse(stages, x) or empty:

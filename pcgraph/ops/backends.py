@@ -5,9 +5,12 @@ import os
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pcgraph.errors import InputError
+from pcgraph.ops.self_check.verdicts import proven_kernels
+from pcgraph.ops.tracing import is_exported
 
 _GRAPHS = {"search", "farthest_points"}
 _STAGES = {"linear", "activate", "pool", "edge_max", "edge_activate"}
@@ -23,6 +26,10 @@ PRIMITIVES: dict[str, set[str]] = {
     "torch_cluster": _GRAPHS,
 }
 BACKENDS = tuple(PRIMITIVES)
+# The default on CUDA: each Triton kernel that the card has proved, and torch for the rest.
+CHECKED = "checked"
+PRIMITIVES[CHECKED] = PRIMITIVES["triton"]
+CHECKED_PRIMITIVES = tuple(sorted(PRIMITIVES["triton"]))
 _INSTALL = {
     "triton": "pip install triton",
     "torch_cluster": "pip install --no-build-isolation torch-cluster (or conda's pytorch_cluster)",
@@ -35,16 +42,34 @@ def check_backend(backend: str | None) -> str | None:
     return backend
 
 
+def check_runs_on(backend: str | None, device: torch.device) -> None:
+    if check_backend(backend) == "numba" and device.type != "cpu":
+        raise InputError(f"The numba back end runs on the CPU, got a tensor on {device}.")
+    if backend == "triton" and device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise InputError(f"The triton back end runs on CUDA, got a tensor on {device}.")
+
+
 def choose(backend: str | None, x: Tensor) -> str:
     """The back end that was named, or the best for the device."""
-    if check_backend(backend) is None:
-        return "numba" if x.is_cpu else "torch"
-    if backend == "numba" and not x.is_cpu:
-        raise InputError(f"The numba back end runs on the CPU, got a tensor on {x.device}.")
-    if backend == "triton" and not x.is_cuda and os.environ.get("TRITON_INTERPRET") != "1":
-        raise InputError(f"The triton back end runs on CUDA, got a tensor on {x.device}.")
-    assert backend is not None
-    return backend
+    if backend is not None:
+        check_runs_on(backend, x.device)
+        return backend
+    if x.is_cpu:
+        return "numba"
+    # An exported program may run on another card.
+    return CHECKED if x.is_cuda and not is_exported() and _proven(x.device) else "torch"
+
+
+def settled(primitive: str, backend: str, x: Tensor) -> str:
+    """The back end that has the code, which is `backend` itself unless that is `CHECKED`."""
+    if backend != CHECKED:
+        return backend
+    return "triton" if primitive in _proven(x.device) else "torch"
+
+
+@torch.compiler.assume_constant_result
+def _proven(device: torch.device) -> tuple[str, ...]:
+    return proven_kernels(device, "triton", CHECKED_PRIMITIVES)
 
 
 def choose_for(primitive: str, backend: str | None, x: Tensor) -> str:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from pcgraph.errors import InputError, NonFiniteError
 from pcgraph.ops.forking import use_one_thread_if_forked
-from pcgraph.ops.segments import Segments
+from pcgraph.ops.precision import widened
+from pcgraph.ops.segments import Segments, multiples
 from pcgraph.ops.tracing import is_plain
 
 _SIZES_NEED_MARKING = torch.__version__ < "2.9"
@@ -53,11 +54,9 @@ class Clouds:
     @staticmethod
     def uniform(count: int, size: int, device: torch.device | str = "cpu") -> Clouds:
         """`count` clouds of `size` points each."""
-        steps = torch.arange(count + 1, device=device)
-        batch = steps[:-1, None].expand(count, size).reshape(-1)
-        return Clouds(
-            batch, steps * size, torch.arange(count + 1, device="cpu") * size, size, size, True
-        )
+        batch = torch.arange(count, device=device)[:, None].expand(count, size).reshape(-1)
+        ptr, host_ptr = multiples(size, count, device), multiples(size, count, "cpu")
+        return Clouds(batch, ptr, host_ptr, size, size, True)
 
     @staticmethod
     def from_sizes(sizes: Tensor | Sequence[int], device: torch.device | str = "cpu") -> Clouds:
@@ -107,22 +106,26 @@ class Clouds:
         ):
             return _one_cloud(x)
         host = batch.cpu()
+        host = host.numpy() if is_plain(host) else np.array(host.tolist(), np.int64)
         if len(host) and (host[0] < 0 or (host[1:] < host[:-1]).any()):
             raise InputError(
                 "Expected 'batch' to be sorted and not negative. Reorder the points first: "
                 "batch, order = batch.sort(stable=True); x = x[order]."
             )
-        sizes = torch.bincount(host, minlength=count or 0)
-        if count is not None and len(sizes) > count:
-            raise InputError(f"'batch' names {len(sizes)} clouds, but 'batch_size' is {count}.")
-        return Clouds.from_sizes(sizes, x.device)
+        named = int(host[-1]) + 1 if len(host) else 0
+        if count is not None and named > count:
+            raise InputError(f"'batch' names {named} clouds, but 'batch_size' is {count}.")
+        starts = host.searchsorted(np.arange((count or named) + 1))
+        sizes, ptr = starts[1:] - starts[:-1], torch.from_numpy(starts)
+        smallest, largest = (int(sizes.min()), int(sizes.max())) if len(sizes) else (0, 0)
+        batch = sent(batch, x.device).long()
+        return Clouds(batch, sent(ptr, x.device), ptr, smallest, largest, smallest == largest)
 
     def to(self, device: torch.device | str) -> Clouds:
         """With `batch` and `ptr` on `device`."""
         if self.ptr.device == torch.device(device):
             return self
-        batch, ptr = (t.to(device, non_blocking=t.is_cpu) for t in (self.batch, self.ptr))
-        return replace(self, batch=batch, ptr=ptr)
+        return replace(self, batch=sent(self.batch, device), ptr=sent(self.ptr, device))
 
     def thinned(self, stride: int) -> Clouds:
         """With one point in `stride` of each cloud, rounded up."""
@@ -146,6 +149,11 @@ class Clouds:
         )
         ptr, host_ptr = self.ptr[steps.to(self.ptr.device)], self.host_ptr[steps]
         return Clouds(self.batch, ptr, host_ptr, 0, self.largest, False)
+
+
+def sent(values: Tensor, device: torch.device | str) -> Tensor:
+    """On `device`. Only CUDA is not waited for: MPS may read a temporary after it is freed."""
+    return values.to(device, non_blocking=values.is_cpu and torch.device(device).type == "cuda")
 
 
 def _one_cloud(x: Tensor) -> Clouds:
@@ -182,7 +190,7 @@ def require_finite(*points: Tensor) -> None:
     """Refuse coordinates whose squared distances would not be numbers."""
     for x in points:
         limit = coordinate_limit(x)
-        if x.numel() and not all(abs(float(end)) <= limit for end in x.detach().aminmax()):
+        if x.numel() and not float(widened(x.detach()).abs().max()) <= limit:
             raise NonFiniteError(
                 f"Cannot search among points that hold NaN, infinity or a value past {limit:g}."
             )

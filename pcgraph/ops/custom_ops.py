@@ -1,8 +1,8 @@
 """The kernels as `torch.library` operators, each with its shapes and its gradient.
 
 A kernel back end is a module with a function for each operator that it is asked for. All take
-the back end's name first. Where a kernel takes moments it returns them by parts, as
-`moments.merge` reads them.
+the back end's name first. Where a kernel takes moments it returns them by parts, which
+its `merge` joins as `moments.merge` does.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops.backends import kernels
-from pcgraph.ops.moments import gradient_terms, merge
+from pcgraph.ops.clouds import sent
+from pcgraph.ops.moments import gradient_terms
 from pcgraph.ops.precision import summing_dtype
-from pcgraph.ops.tracing import is_watched
+from pcgraph.ops.tracing import is_differentiated, is_watched
 
 
 def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
@@ -24,15 +25,25 @@ def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> NoReturn:
 
 
 def _operator(function: Callable[..., Any]) -> Any:
+    """The dispatcher takes longer than a small kernel, so it hears only the calls that it must."""
     operator = torch.library.custom_op(f"pcgraph::{function.__name__}", function, mutates_args=())
+    recorded = [operator]  # what a call that autograd records goes through
+
+    def register_autograd(backward: Any, setup_context: Any = lambda *_: None) -> None:
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            setup_context(ctx, arguments, output := function(*arguments))
+            return output
+
+        operator.register_autograd(backward, setup_context=setup_context)
+        rule = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        recorded[0] = type(function.__name__, (torch.autograd.Function,), rule).apply  # type: ignore[attr-defined]
 
     def call(*arguments: Any) -> Any:
-        # The dispatcher takes longer than a small kernel.
-        return (operator if is_watched(arguments) else function)(*arguments)
+        if is_watched(arguments):
+            return operator(*arguments)
+        return (recorded[0] if is_differentiated(arguments) else function)(*arguments)
 
-    vars(call).update(
-        register_fake=operator.register_fake, register_autograd=operator.register_autograd
-    )
+    vars(call).update(register_fake=operator.register_fake, register_autograd=register_autograd)
     return call
 
 
@@ -47,8 +58,10 @@ def _exact(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=summing_dtype(like))
 
 
-def _merged(counts: Tensor, parts: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
-    return merge(counts, parts) if wanted else (parts.new_empty(0), parts.new_empty(0))
+def _merged(backend: str, counts: Tensor, parts: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
+    if not wanted:
+        return parts.new_empty(0), parts.new_empty(0)
+    return kernels(backend).merge(counts, parts)
 
 
 def _terms(mean: Tensor, grad_mean: Tensor, grad_variance: Tensor, count: int) -> Tensor:
@@ -80,6 +93,9 @@ search.register_fake(
 def farthest_points(
     backend: str, x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int
 ) -> Tensor:
+    if backend == "torch" and not x.is_cpu:  # whose loop would launch ten kernels for each point
+        on_cpu = (tensor.cpu() for tensor in (x.nan_to_num(0, 0, 0), ptr, out_ptr, first))
+        return sent(kernels("numba").farthest_points(*on_cpu, count), x.device)
     return kernels(backend).farthest_points(x, ptr, out_ptr, first, count)
 
 
@@ -91,7 +107,7 @@ def linear(
     backend: str, x: Tensor, weight: Tensor, bias: Tensor, moments: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     z, counts, parts = kernels(backend).linear(x, weight, bias, moments)
-    return z, *_merged(counts, parts, moments)
+    return z, *_merged(backend, counts, parts, moments)
 
 
 def _mapped(rows: Tensor, weight: Tensor, bias: Tensor, moments: bool) -> tuple[Tensor, ...]:
@@ -145,7 +161,7 @@ def activated_linear(
     moments: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     z, *parts = kernels(backend).activated_linear(x, scale, shift, slope, weight, bias, moments)
-    return z, *_merged(parts[0], parts[1], moments)
+    return z, *_merged(backend, parts[0], parts[1], moments)
 
 
 activated_linear.register_fake(lambda backend, x, scale, shift, slope, *rest: _mapped(x, *rest))
@@ -209,7 +225,7 @@ def edge_linear(
     moments: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     z, *parts = kernels(backend).edge_linear(a, b, ptr, source, slope, weight, bias, moments)
-    return z, *_merged(parts[0], parts[1], moments)
+    return z, *_merged(backend, parts[0], parts[1], moments)
 
 
 edge_linear.register_fake(lambda backend, a, b, ptr, source, slope, *rest: _mapped(source, *rest))
@@ -333,7 +349,7 @@ def _save_activate(ctx: Any, inputs: Any, output: Any) -> None:
 
 def _activate_gradient(ctx: Any, grad: Tensor) -> Any:
     grad_z, sums = activate_backward(ctx.backend, grad, *ctx.saved_tensors, ctx.slope)
-    return None, grad_z, sums[0], sums[1], None
+    return None, grad_z, *sums.unbind(), None
 
 
 activate.register_autograd(_activate_gradient, setup_context=_save_activate)
@@ -394,7 +410,7 @@ def edge_max(
     backend: str, a: Tensor, b: Tensor, ptr: Tensor, source: Tensor, moments: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     peak, counts, parts = kernels(backend).edge_max(a, b, ptr, source, moments)
-    return peak, *_merged(counts, parts, moments)
+    return peak, *_merged(backend, counts, parts, moments)
 
 
 @edge_max.register_fake

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcgraph.ops.segments import Segments
+from pcgraph.ops.segments import Segments, multiples
 from pcgraph.ops.tracing import is_plain
 
 # With more than this, torch's threads repay its slower calls.
@@ -64,7 +64,7 @@ class Graph:
             ptr = torch.from_numpy(np.arange(0, points * width + 1, width, dtype=np.int64))
             source = torch.from_numpy(table.numpy().ravel())
         else:
-            ptr, source = torch.arange(points + 1, device=table.device) * width, table.reshape(-1)
+            ptr, source = multiples(width, points, table.device), table.reshape(-1)
         return Graph(Segments(ptr, points * width, width), source, sources)
 
     @staticmethod
@@ -92,14 +92,33 @@ class Graph:
             return graph
         can_look = not (target.is_cuda or target.is_meta or torch.compiler.is_compiling())
         source, target = _in_range(source, sources, can_look), _in_range(target, targets, can_look)
-        order = None
         if not can_look or (target[1:] < target[:-1]).any():
-            target, order = target.sort(stable=True)
-            source = source[order]
-        elif torch.is_grad_enabled():  # autograd would not see a change that is made through NumPy
+            ptr, order = sorted_by(target, targets)
+            return Graph(Segments(ptr, source.size(0)), source[order], sources, order)
+        if torch.is_grad_enabled():  # autograd would not see a change that is made through NumPy
             source = source.clone()
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
-        return Graph(Segments(ptr, source.size(0)), source, sources, order)
+        return Graph(Segments(ptr, source.size(0)), source, sources)
+
+    def reversed(self) -> Graph:
+        """With every edge turned round."""
+        ptr, order = sorted_by(self.source, self.sources)
+        segments, width = self.segments, self.segments.width
+        targets = segments.index[order] if width is None else order // width
+        return Graph(Segments(ptr, segments.rows), targets, segments.count, order)
+
+
+def sorted_by(index: Tensor, points: int) -> tuple[Tensor, Tensor]:
+    """Where each point's edges begin in the stable order of `index`, and that order."""
+    first = 0
+    # A GPU's radix sort takes a pass for each byte.
+    if index.is_cuda and not torch.compiler.is_compiling():
+        first = -(1 << 15) if points < 1 << 16 else 0
+        narrow = torch.empty_like(index, dtype=torch.int16 if first else torch.int32)
+        index = torch.add(index, first, out=narrow)
+    ordered, order = index.sort(stable=True)
+    starts = torch.arange(first, first + points + 1, device=index.device, dtype=index.dtype)
+    return torch.searchsorted(ordered, starts), order
 
 
 def _regular(source: Tensor, target: Tensor, sources: int, targets: int) -> Graph | None:

@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops import custom_ops
-from pcgraph.ops.backends import PRIMITIVES
+from pcgraph.ops.backends import PRIMITIVES, settled
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.moments import Moments
 from pcgraph.ops.precision import summing_dtype, widened
@@ -36,9 +36,14 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """`x @ weight.T + bias`, and its moments over the rows if they are asked for."""
+    backend = settled("linear", backend, x)
+    # Triton's part is only the moments.
+    if backend == "torch" or (backend == "triton" and not moments):
+        _check_channels(x, weight)
+        return rows.linear(
+            x, weight.to(x.dtype), bias if bias is None else bias.to(x.dtype), moments
+        )
     weight, bias = weight_and_bias(x, weight, bias, backend)
-    if backend == "torch":
-        return rows.linear(x, weight, bias, moments)
     z, mean, variance = custom_ops.linear(backend, x, weight, bias, moments)
     return z, Moments(mean, variance) if moments else None
 
@@ -54,14 +59,13 @@ def linear_max(
     x: Tensor, weight: Tensor, segments: Segments, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """Each segment's maximum of `x @ weight.T`, and that product's moments if asked for."""
-    weight, _ = weight_and_bias(x, weight.to(x.dtype), None, backend)
-    if backend == "torch":
-        z, found = rows.linear(x, weight, None, moments)
-        return rows.segment_max(z, segments), found
     if "linear_max" not in PRIMITIVES[backend]:
         z, found = linear(x, weight, None, moments, backend)
+        if backend == "torch":
+            return rows.segment_max(z, segments), found
         ones = widened(z.new_ones(z.size(1)))
         return pool(z, ones, 0 * ones, 1.0, segments, False, backend)[0], found
+    weight, _ = weight_and_bias(x, weight.to(x.dtype), None, backend)
     peak = custom_ops.linear_max(backend, x, weight, segments.ptr)[0]
     if not moments:
         return peak, None
@@ -78,16 +82,20 @@ def weight_and_bias(
 
     A weight stays in bfloat16 for the CPU's kernels, which may then round `x` as they multiply.
     """
-    if x.size(1) != weight.size(1):
-        raise RuntimeError(f"Expected {weight.size(1)} channels a point, got {x.size(1)}.")
+    _check_channels(x, weight)
     if (backend, x.dtype, weight.dtype) != ("numba", torch.float32, torch.bfloat16):
         weight = weight.to(x.dtype)
     return weight, x.new_zeros(weight.size(0)) if bias is None else bias.to(x.dtype)
 
 
+def _check_channels(x: Tensor, weight: Tensor) -> None:
+    if x.size(1) != weight.size(1):
+        raise RuntimeError(f"Expected {weight.size(1)} channels a point, got {x.size(1)}.")
+
+
 def activate(z: Tensor, scale: Tensor, shift: Tensor, slope: float, backend: str) -> Tensor:
     """Leaky of `z * scale + shift`."""
-    if backend == "torch":
+    if (backend := settled("activate", backend, z)) == "torch":
         return rows.activate(z, scale, shift, slope)
     return custom_ops.activate(backend, z, scale, shift, slope)
 
@@ -102,7 +110,7 @@ def pool(
     backend: str,
 ) -> tuple[Tensor, Tensor | None]:
     """Each segment's maximum of `activate`, and its sum if that is asked for."""
-    if backend == "torch":
+    if (backend := settled("pool", backend, z)) == "torch":
         y = rows.activate(z, scale, shift, slope)
         return rows.segment_max(y, segments), rows.segment_sum(y, segments) if summed else None
     peak, total = custom_ops.pool(backend, z, scale, shift, slope, segments.ptr)
@@ -113,7 +121,7 @@ def edge_max(
     a: Tensor, b: Tensor, graph: Graph, moments: bool, backend: str
 ) -> tuple[Tensor, Moments | None]:
     """Each point's largest edge value, and the moments over all edges if they are asked for."""
-    if backend == "torch":
+    if (backend := settled("edge_max", backend, a)) == "torch":
         return edges.edge_max(a, b, graph), edges.edge_moments(a, b, graph) if moments else None
     peak, mean, variance = custom_ops.edge_max(
         backend, a, b, graph.segments.ptr, graph.source, moments
@@ -130,21 +138,21 @@ def max_with_moments(x: Tensor, segments: Segments, backend: str) -> tuple[Tenso
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph, backend: str) -> Moments | None:
-    if backend == "torch":
+    if settled("edge_max", backend, a) == "torch":
         return edges.edge_moments(a, b, graph)
     return edge_max(a, b, graph, True, backend)[1]
 
 
 def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float, backend: str) -> Tensor:
     """Each point's sum of leaky edge values."""
-    if backend == "torch":
+    if (backend := settled("edge_activate", backend, a)) == "torch":
         return edges.edge_sum(a, b, graph, slope)
     return custom_ops.edge_activate(backend, a, b, graph.segments.ptr, graph.source, slope, True)
 
 
 def edge_values(a: Tensor, b: Tensor, graph: Graph, slope: float, backend: str) -> Tensor:
     """`[edges, channels]`, the leaky edge values themselves."""
-    if backend == "torch":
+    if (backend := settled("edge_activate", backend, a)) == "torch":
         return rows.leaky(edges.edge_values(a, b, graph), slope)
     return custom_ops.edge_activate(backend, a, b, graph.segments.ptr, graph.source, slope, False)
 

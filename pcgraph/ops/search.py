@@ -13,8 +13,8 @@ from torch import Tensor
 
 from pcgraph.errors import InputError
 from pcgraph.ops import custom_ops
-from pcgraph.ops.backends import choose
-from pcgraph.ops.clouds import Clouds, require_finite, traced_size
+from pcgraph.ops.backends import choose, settled
+from pcgraph.ops.clouds import Clouds, require_finite, sent, traced_size
 from pcgraph.ops.graph import Graph
 from pcgraph.ops.precision import without_autocast
 from pcgraph.ops.torch_backend import neighbors, sampling
@@ -22,8 +22,8 @@ from pcgraph.ops.tracing import is_exported, is_plain
 
 # The first width tried for a radius search, whose table would be mostly padding at a generous cap.
 _FIRST_RADIUS_WIDTH = 64
-# More keys than this would not fit in registers. It is k = 128 and the point itself.
-_MAX_TRITON_K = 129
+# The kernel bounds the k-th distance by the minima of at most 256 groups, and needs some to spare.
+_MAX_TRITON_K = 192
 
 Queries = tuple[Tensor, Clouds]
 
@@ -107,7 +107,7 @@ def farthest_points(
         return clouds.ptr.new_empty(0)
     out_ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
     total = traced_size(out_ptr[-1], 1)
-    return _farthest(x, clouds, out_ptr.to(x.device, non_blocking=True), first, total, backend)
+    return _farthest(x, clouds, sent(out_ptr, x.device), first, total, backend)
 
 
 def thin(x: Tensor, clouds: Clouds, kept: Clouds, backend: str | None = None) -> Tensor:
@@ -124,7 +124,8 @@ def _farthest(
     x = _real(x)
     if x.is_cpu and backend not in (None, "numba") and not torch.compiler.is_compiling():
         require_finite(x)
-    return custom_ops.farthest_points(choose(backend, x), x, clouds.ptr, out_ptr, first, total)
+    backend = settled("farthest_points", choose(backend, x), x)
+    return custom_ops.farthest_points(backend, x, clouds.ptr, out_ptr, first, total)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -156,7 +157,7 @@ def _table(
     backend: str | None,
 ) -> Tensor:
     """`[queries, at most k]` neighbours. Short rows end in -1."""
-    backend, self_first = choose(backend, x), queries is None
+    backend, self_first = settled("search", choose(backend, x), x), queries is None
     x = y = _real(x)
     asking = clouds
     if queries is not None:

@@ -6,6 +6,13 @@ import torch
 from torch import Tensor
 
 
+def multiples(step: int, count: int, device: torch.device | str) -> Tensor:
+    """`[count + 1]`, where each of `count` segments of `step` rows begins, and the last ends."""
+    if torch.compiler.is_compiling() or step == 0:
+        return torch.arange(count + 1, device=device) * step
+    return torch.arange(0, count * step + 1, step, device=device)
+
+
 @dataclass(frozen=True)
 class Segments:
     """Segment `i` is the rows from `ptr[i]` to `ptr[i + 1]`, of `rows` in all.

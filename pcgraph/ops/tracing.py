@@ -30,18 +30,18 @@ def is_plain(x: Tensor) -> bool:
 
 
 def is_watched(arguments: tuple[Any, ...]) -> bool:
-    """Whether autograd, a tracer, a profiler or a tensor's subclass must hear of a call."""
+    """Whether a tracer, a profiler or a tensor's subclass must hear of a call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or _is_transformed():
         return True
-    differentiating = torch.is_grad_enabled()
     for value in arguments:
-        if isinstance(value, Tensor) and (
-            type(value) not in (Tensor, Parameter)
-            or value.is_meta
-            or (differentiating and value.requires_grad)
-        ):
+        if isinstance(value, Tensor) and (type(value) not in (Tensor, Parameter) or value.is_meta):
             return True
     return torch.autograd._profiler_enabled()
+
+
+def is_differentiated(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd must record a call."""
+    return torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arguments)
 
 
 def is_exported() -> bool:

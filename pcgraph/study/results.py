@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pcgraph.cache import digest
 from pcgraph.config.data_names import MODELNET10
 from pcgraph.config.settings import Settings
-from pcgraph.datasets.cache import digest
 from pcgraph.errors import InputError
 from pcgraph.reporting.intervals import Interval
 from pcgraph.runs.folder import HISTORY, METRICS, Run

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcgraph.config.registry import LOSSES, MODELS
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
 from pcgraph.datasets.loader import Loader
@@ -18,6 +19,7 @@ from pcgraph.progress import Progress
 from pcgraph.tasks import Task
 from pcgraph.training.distributed import SINGLE_PROCESS, World
 from pcgraph.training.optimizers import build_optimizer, learning_rate
+from pcgraph.training.replay import Replay
 from pcgraph.transforms import CloudBatch
 
 # Looking at the loss waits for the device, so it is done only this often.
@@ -50,14 +52,31 @@ class Trainer:
         objective = _Objective(model, task.loss(dataset, device))
         self.objective: Any = world.parallel(objective, self.loader.own, self.loader.batch_size)
         if self.settings.compile:
-            replay = device.type == "cuda" and self.loader.same_shapes  # as CUDA graphs need
-            mode = "reduce-overhead" if replay else None
-            self.objective = torch.compile(self.objective, mode=mode)
+            self.objective = torch.compile(self.objective)
+        # A user's own model or loss may draw or count in Python, which a graph would freeze.
+        built_in = self.settings.model in MODELS.built_in and self.settings.loss in LOSSES.built_in
+        replays = device.type == "cuda" and world.size == 1 and built_in
+        self.replay = Replay(model.parameters()) if replays else None
         # A constant, such as an attention mask, may be infinite on purpose.
         self._constants = self._not_finite()
 
     def step(self, batch: CloudBatch) -> tuple[Tensor, Tensor]:
         """Learn from this process's share of a batch. Returns its summed loss and its logits."""
+
+        def on_values(*values: Tensor) -> tuple[Tensor, Tensor]:
+            return self._both_ways(
+                batch.with_values(**dict(zip(batch.fields, values, strict=True)))
+            )
+
+        if self.replay is not None and batch.clouds.equal:
+            loss, logits = self.replay(on_values, [batch[name] for name in batch.fields])
+        else:
+            loss, logits = self._both_ways(batch)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss, logits
+
+    def _both_ways(self, batch: CloudBatch) -> tuple[Tensor, Tensor]:
         inputs, count = self.network.inputs(batch), batch.clouds.count
         with torch.autocast(
             batch.pos.device.type, torch.bfloat16, self.settings.precision == "bf16"
@@ -65,8 +84,6 @@ class Trainer:
             loss, logits = self.objective(inputs, batch["y"])
         # Gradients are averaged over processes, whose shares of the batch may differ by one.
         (loss * (count * self.world.size / self.loader.batch_size)).backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
         return loss.detach() * count, logits
 
     def epoch(self, epoch: int, epochs: int, progress: Progress) -> dict[str, float]:

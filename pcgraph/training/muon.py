@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pcgraph.ops import reductions
-from pcgraph.ops.backends import choose
 
 _MOMENTUM = 0.95
 # Five steps of this odd polynomial take every singular value to about 1.
@@ -26,16 +25,17 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     linear, cubic, quintic = _POLYNOMIAL
     x = matrix.contiguous() / matrix.norm().clamp(min=1e-7)
     for _ in range(_STEPS):
-        gram = _product(x, x.T)
-        factor = _product(gram, gram).mul_(quintic).add_(gram, alpha=cubic)
-        factor.diagonal().add_(linear)
-        x = _product(factor, x)
+        gram = _product(x, x.T, x[:, :1], 0, 1)
+        x = _product(_product(gram, gram, gram, cubic, quintic), x, x, linear, 1)
     return x
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """pcgraph's own product, which on some CPUs is twice as fast as torch's."""
-    return reductions.linear(left, right.T, None, False, choose(None, left))[0]
+def _product(left: Tensor, right: Tensor, plus: Tensor, beta: float, alpha: float) -> Tensor:
+    """`addmm`. On some CPUs pcgraph's own product is twice as fast as torch's."""
+    if not left.is_cpu:
+        return torch.addmm(plus, left, right, beta=beta, alpha=alpha)
+    product = reductions.linear(left, right.T, None, False, "numba")[0]
+    return product.mul_(alpha).add_(plus, alpha=beta) if beta else product
 
 
 class Muon(torch.optim.AdamW):

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcgraph.nn import Clouds
+from pcgraph.ops.clouds import sent
 from pcgraph.ops.search import thin
 from pcgraph.ops.torch_backend.rows import segment_max, segment_sum
 
@@ -84,7 +85,7 @@ class CloudBatch:
 
     def to(self, device: torch.device) -> CloudBatch:
         """On `device`."""
-        moved = self._mapped(lambda field: field.values.to(device, non_blocking=self.pos.is_cpu))
+        moved = self._mapped(lambda field: sent(field.values, device))
         return replace(moved, clouds=self.clouds.to(device))
 
     def _mapped(self, change: Callable[[Field], Tensor], kind: Kind | None = None) -> CloudBatch:
@@ -125,7 +126,7 @@ class CloudBatch:
     def take(self, chosen: Tensor) -> CloudBatch:
         """The clouds whose numbers are in `chosen`, a CPU tensor."""
         clouds = Clouds.from_sizes(self.sizes[chosen], self.pos.device)
-        chosen = chosen.to(self.pos.device, non_blocking=True)
+        chosen = sent(chosen, self.pos.device)
         return self.select(_first_rows(self.clouds.ptr[chosen], clouds), clouds, chosen)
 
     def first(self, count: int) -> CloudBatch:
@@ -214,7 +215,7 @@ class CloudBatch:
         sizes, own = self.share
         if per == "cloud":
             return draw(len(sizes))[own]
-        starts = (sizes.cumsum(0) - sizes)[own].to(self.pos.device, non_blocking=True)
+        starts = sent((sizes.cumsum(0) - sizes)[own], self.pos.device)
         return draw(int(sizes.sum())).index_select(0, _first_rows(starts, self.clouds))
 
 

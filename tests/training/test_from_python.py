@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data, InMemoryDataset
 from torch_geometric.transforms import Compose, FixedPoints, RandomJitter
 
 import pcgraph
-from pcgraph.datasets.cache import cache_folder
+from pcgraph.cache import cache_folder
 from pcgraph.errors import InputError
 from pcgraph.inference.export import export_run
 from samples import (

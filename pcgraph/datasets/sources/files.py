@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pcgraph import io
+from pcgraph.cache import file_stamp
 from pcgraph.config.data_names import GLTF
-from pcgraph.datasets.cache import file_stamp
 from pcgraph.datasets.dataset import TRAIN, Catalog
 from pcgraph.datasets.grouping import groups_by_path
 from pcgraph.datasets.shards import fill_store, stamp

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import torch
 
-from pcgraph.datasets.cache import file_stamp
+from pcgraph.cache import file_stamp
 from pcgraph.datasets.dataset import SPLITS, TEST, TRAIN, Catalog
 from pcgraph.datasets.shards import fill_store, stamp
 from pcgraph.datasets.sources.base import Request, Source, check_widths, number_groups

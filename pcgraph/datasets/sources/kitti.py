@@ -7,7 +7,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from pcgraph import io
-from pcgraph.datasets.cache import file_stamp
+from pcgraph.cache import file_stamp
 from pcgraph.datasets.dataset import TEST, TRAIN, Catalog, CloudDataset
 from pcgraph.datasets.shards import fill_store, stamp
 from pcgraph.datasets.sources.base import Request, Source, number_labels

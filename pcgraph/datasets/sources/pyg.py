@@ -20,8 +20,8 @@ from torch.utils.data import ConcatDataset, Subset
 from torch_geometric.data import Data, Dataset
 
 from pcgraph import files
+from pcgraph.cache import cache_folder, cannot_write, digest
 from pcgraph.config.data_names import FROM_PYTHON
-from pcgraph.datasets.cache import cache_folder, cannot_write, digest
 from pcgraph.datasets.dataset import SPLITS, TRAIN, Catalog, Provenance
 from pcgraph.datasets.shards import StoreWriter
 from pcgraph.datasets.sources.base import Request, Source, check_widths, number_groups

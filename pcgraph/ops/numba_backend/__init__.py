@@ -1,5 +1,6 @@
 """The CPU back end: Numba kernels for float32 and float64. `custom_ops` says what each returns."""
 
+from pcgraph.ops.moments import merge
 from pcgraph.ops.numba_backend.chained_maps import (
     activated_linear,
     activated_linear_backward,
@@ -48,6 +49,7 @@ __all__ = [
     "linear_max",
     "linear_max_backward",
     "match",
+    "merge",
     "pool",
     "pool_backward",
     "search",

@@ -36,13 +36,12 @@ def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
             a + segment_max(b.index_select(0, graph.source), graph.segments)
         )
     # Gathering the winners, unlike the bag's own gradient, can be differentiated twice.
-    starts, values = graph.segments.ptr[:-1], b.detach().contiguous()
-    winner = torch.embedding_bag(values, graph.source, starts, mode=2)[3]
-    # The bag's maximum passes over NaN, so a second, narrow bag carries it.
-    lost = values.amax(1, keepdim=True).isnan().to(b.dtype)
-    tainted = F.embedding_bag(graph.source, lost, starts, mode="sum") > 0
-    own = a + torch.where(tainted, torch.nan, 0).to(a.dtype)
-    return graph.segments.zero_where_empty(own + b.gather(0, winner.clamp(min=0)))
+    # The bag's maximum would pass over NaN, so it is given infinity there.
+    values = b.detach().nan_to_num(torch.inf).contiguous()
+    winner = torch.embedding_bag(values, graph.source, graph.segments.ptr[:-1], mode=2)[3]
+    if graph.segments.width is None:
+        winner = winner.clamp(min=0)
+    return graph.segments.zero_where_empty(a + b.gather(0, winner))
 
 
 def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
@@ -56,15 +55,39 @@ def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
 def edge_moments(a: Tensor, b: Tensor, graph: Graph) -> Moments:
     if _plain_form(a):
         return moments_of(edge_values(a, b, graph))
-    edges, degree = graph.segments.rows, graph.segments.sizes[:, None]
-    uses = degree.new_zeros(len(b)).index_add(0, graph.source, torch.ones_like(graph.source))[
-        :, None
-    ]
-    a, b = widened(a), widened(b)
-    mean_a, mean_b = (degree * a).sum(0) / edges, (uses * b).sum(0) / edges
+    return Moments(*_EdgeMoments.apply(widened(a), widened(b), graph, graph.reversed()))
+
+
+def _deviations(a: Tensor, b: Tensor, graph: Graph, back: Graph) -> tuple[Tensor, ...]:
+    """The edges' mean, `a` and `b` about theirs, each one's share of the edges as a column, and
+    each one's edges' deviations, summed and divided by the number of all edges."""
+    edges = graph.segments.rows
+    of_a, of_b = ((g.segments.sizes.to(a.dtype) / edges)[:, None] for g in (graph, back))
+    mean_a, mean_b = (of_a * a).sum(0), (of_b * b).sum(0)
     a, b = a - mean_a, b - mean_b
-    squares = (a * (degree * a + 2 * _NeighborSum.apply(b, graph))).sum(0) + (uses * b * b).sum(0)
-    return Moments(mean_a + mean_b, (squares / edges).clamp(min=0))
+    at_a = torch.add(of_a * a, _NeighborSum.apply(b, graph), alpha=1 / edges)
+    at_b = torch.add(of_b * b, _NeighborSum.apply(a, back), alpha=1 / edges)
+    return mean_a + mean_b, a, b, of_a, of_b, at_a, at_b
+
+
+class _EdgeMoments(torch.autograd.Function):
+    """Autograd's own gradient would take four times the operations."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, *graphs: Graph) -> tuple[Tensor, Tensor]:
+        mean, centred_a, centred_b, *kept = _deviations(a, b, *graphs)
+        ctx.graphs = graphs
+        ctx.save_for_backward(a, b, *kept)
+        return mean, ((centred_a * kept[2]).sum(0) + (centred_b * kept[3]).sum(0)).clamp(min=0)
+
+    @staticmethod
+    def backward(ctx: Any, grad_mean: Tensor, grad_variance: Tensor) -> Any:
+        a, b, *kept = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative is coming
+            kept = list(_deviations(a, b, *ctx.graphs)[3:])
+        ends = zip(kept[:2], kept[2:], strict=True)
+        grads = (torch.addcmul(of * grad_mean, at, grad_variance, value=2) for of, at in ends)
+        return *grads, None, None
 
 
 class _NeighborSum(torch.autograd.Function):
@@ -79,6 +102,4 @@ class _NeighborSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        segments, source = ctx.graph.segments, ctx.graph.source
-        reversed_graph = Graph.from_edges(segments.index, source, segments.count, ctx.graph.sources)
-        return _NeighborSum.apply(grad, reversed_graph), None
+        return _NeighborSum.apply(grad, ctx.graph.reversed()), None

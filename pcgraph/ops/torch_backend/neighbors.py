@@ -9,12 +9,31 @@ from torch import Tensor
 from pcgraph.ops.clouds import Clouds
 
 _DIRECT_CHANNELS = 4
+# The P100, V100, A100, H100 and B200. On other cards float64 runs at a 32nd of the rate or less.
+_FAST_FLOAT64 = (6, 0), (7, 0), (8, 0), (9, 0), (10, 0)
 
 
 def search(
     x: Tensor, y: Tensor, of_x: Clouds, of_y: Clouds, k: int, limit: float, self_first: bool
 ) -> Tensor:
     traced = torch.compiler.is_compiling()
+    budget = 1 << 21 if x.is_cpu else 1 << 26  # distances at a time
+    # Equal clouds need no padding, which is half of the launches.
+    if (
+        not traced
+        and of_x.equal
+        and of_y.equal
+        and k < of_x.largest
+        and len(x) * of_y.largest <= budget
+    ):
+        points, queries = (z.reshape(of_x.count, -1, z.size(1)) for z in (x, y))
+        own = torch.arange(of_y.largest, device=x.device).expand(of_y.count, -1)
+        found = _nearest(
+            points, points if x is y else queries, None, own if self_first else None, k, limit
+        )
+        table = found + of_x.ptr[:-1, None, None]
+        return (table if limit == torch.inf else table.masked_fill_(found < 0, -1)).flatten(0, 1)
+
     places = torch.arange(y.size(0), device=y.device) - of_y.ptr[of_y.batch]  # within the cloud
 
     def search_block(first: int, last: int, points: int, queries: int, skip: int) -> Tensor:
@@ -34,7 +53,6 @@ def search(
         return search_block(0, of_x.count, of_x.largest, of_y.largest, 0)[of_y.batch, places]
 
     table, starts = places.new_empty(len(y), k), of_y.host_ptr.tolist()
-    budget = 1 << 21 if x.is_cpu else 1 << 26  # distances at a time
     for first, last, points, queries in _groups(of_x, of_y, budget):
         if last - first > 1:
             rows = slice(starts[first], starts[last])
@@ -77,21 +95,23 @@ def _direct(points: Tensor, queries: Tensor) -> Tensor:
     return squares
 
 
-def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
+def _lowest(keys: Tensor, real: Tensor | None, own: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
     """The k lowest keys of real points and their positions, with the point itself first.
 
     Ties go to the lower position, except in traced code and on CUDA.
     """
     # NaN becomes a large number, so that a row has as many neighbours as its cloud's size promises.
     huge = torch.finfo(keys.dtype).max
-    keys = keys.nan_to_num_(huge, huge, huge).masked_fill_(~real.unsqueeze(1), torch.inf)
+    keys = keys.nan_to_num_(huge, huge, huge)
+    if real is not None:
+        keys.masked_fill_(~real.unsqueeze(1), torch.inf)
     if own is not None:
         keys.scatter_(2, own.unsqueeze(2), -torch.inf)
-    if torch.compiler.is_compiling():
+    # `topk` takes any of those that tie for last place. Looking for them would stall a GPU.
+    if torch.compiler.is_compiling() or not (keys.is_cpu or keys.is_mps):
         return keys.topk(k, largest=False)
     lowest, found = keys.topk(min(k + 1, keys.size(2)), largest=False)
-    # `topk` takes any of those that tie for last place. Looking for them would stall a GPU.
-    if (keys.is_cpu or keys.is_mps) and k < keys.size(2):
+    if k < keys.size(2):
         tied = (lowest[..., k - 1] == lowest[..., k]) & (lowest[..., k] < huge)
         found[tied] = keys[tied].argsort(stable=True)[:, : k + 1]
     found = found[..., :k].sort()[0]
@@ -100,8 +120,9 @@ def _lowest(keys: Tensor, real: Tensor, own: Tensor | None, k: int) -> tuple[Ten
 
 
 def _nearest(
-    points: Tensor, queries: Tensor, real: Tensor, own: Tensor | None, k: int, limit: float
+    points: Tensor, queries: Tensor, real: Tensor | None, own: Tensor | None, k: int, limit: float
 ) -> Tensor:
+    """`real` marks the points that are not padding, if any are."""
     if limit < torch.inf:
         numbers = torch.arange(points.size(1), device=points.device, dtype=points.dtype)
         keys = torch.where(_direct(points, queries) < limit, numbers, torch.inf)
@@ -109,37 +130,64 @@ def _nearest(
         return torch.where(keys < torch.finfo(keys.dtype).max, found, -1)
     if points.size(2) <= _DIRECT_CHANNELS:
         keys, found = _lowest(_direct(points, queries), real, own, k)
-    else:
+    elif _may_recheck(points):
         keys, found = _lowest_by_product(points, queries, real, own, k)
-    return torch.where(keys < torch.inf, found, -1)
+    else:
+        keys, found = _lowest(_in_high_precision(points, queries, real), real, own, k)
+    return found if real is None else torch.where(keys < torch.inf, found, -1)
+
+
+def _may_recheck(x: Tensor) -> bool:
+    """Finding the rows that rounding may have changed takes a read from the device. That is
+    better than float64 wherever float64 is slow."""
+    if torch.compiler.is_compiling() or x.is_meta:
+        return False
+    if not x.is_cuda:
+        return True
+    matmul = torch.backends.cuda.matmul
+    rounds = matmul.fp32_precision == "tf32" if torch.__version__ >= "2.9" else matmul.allow_tf32
+    if rounds or torch.cuda.is_current_stream_capturing():
+        return False
+    return torch.cuda.get_device_capability(x.device) not in _FAST_FLOAT64
+
+
+def _scores(points: Tensor, queries: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Squared distances by a centred product, less the query's squared norm, and the queries."""
+    if real is None:
+        centre = points.mean(1, keepdim=True)
+    else:
+        inside = real.unsqueeze(2)
+        sizes = inside.sum(1, keepdim=True).clamp(min=1)
+        centre = torch.where(inside, points, 0).sum(1, keepdim=True) / sizes
+    p = points - centre
+    q = p if queries is points else queries - centre
+    return torch.baddbmm(p.square().sum(2).unsqueeze(1), q, p.transpose(1, 2), alpha=-2), q
+
+
+def _in_high_precision(points: Tensor, queries: Tensor, real: Tensor | None) -> Tensor:
+    """Keys in the order of the distances, beyond doubt."""
+    if points.is_mps:  # which has no float64
+        return _direct(points, queries)
+    wide = points.double()
+    return _scores(wide, wide if queries is points else queries.double(), real)[0]
 
 
 def _lowest_by_product(
-    points: Tensor, queries: Tensor, real: Tensor, own: Tensor | None, k: int
+    points: Tensor, queries: Tensor, real: Tensor | None, own: Tensor | None, k: int
 ) -> tuple[Tensor, Tensor]:
-    """Rows that rounding may have changed are redone. That takes a read from the device, so CUDA
-    and traced code use float64 instead."""
-    recheck = (points.is_cpu or points.is_mps) and not torch.compiler.is_compiling()
-    p, q = (points, queries) if recheck else (points.double(), queries.double())
-    inside = real.unsqueeze(2)
-    centre = torch.where(inside, p, 0).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(
-        min=1
-    )
-    p, q = p - centre, q - centre
-    scores = torch.baddbmm(p.square().sum(2).unsqueeze(1), q, p.transpose(1, 2), alpha=-2)
-    if not recheck:
-        return _lowest(scores, real, own, k)
-
+    """Rows that rounding may have changed are redone."""
+    scores, centred = _scores(points, queries, real)
     keys, found = _lowest(scores, real, own, k + 1)
-    norms = q.square().sum(2)
-    error = (
-        (p.size(2) + 8) * torch.finfo(p.dtype).eps * (3 * norms + 2 * (keys[..., k] + norms).abs())
-    )
-    doubtful = (keys[..., k] - keys[..., k - 1] <= 2 * error) & keys[..., k].isfinite()
-    for cloud in doubtful.any(1).nonzero()[:, 0].tolist():
-        rows, one = doubtful[cloud].nonzero()[:, 0], slice(cloud, cloud + 1)
-        exact = _direct(points[one], queries[one, rows])
-        found[cloud, rows] = _lowest(
-            exact, real[one], own if own is None else own[one, rows], k + 1
-        )[1][0]
+    # A score is within (channels + 8) eps (3 |q|^2 + 2 d^2), and d^2 is the score plus |q|^2.
+    reach = torch.add(keys[..., k], centred.square().sum(2), alpha=2.5)
+    error = 4 * (points.size(2) + 8) * torch.finfo(points.dtype).eps
+    doubtful = torch.sub(keys[..., k], reach, alpha=error) <= keys[..., k - 1]
+    if count := int(doubtful.sum(1).max()):
+        rows = doubtful.argsort(dim=1, descending=True)[:, :count, None]
+        asking = queries.gather(1, rows.expand(-1, -1, queries.size(2)))
+        exact = (
+            _in_high_precision(points, asking, real) if points.is_cuda else _direct(points, asking)
+        )
+        redone = _lowest(exact, real, own if own is None else own.gather(1, rows[..., 0]), k + 1)[1]
+        found.scatter_(1, rows.expand_as(redone), redone)
     return keys[..., :k], found[..., :k]

@@ -10,6 +10,7 @@ from pcgraph.ops.triton_backend.edges import (
     edge_max_backward,
 )
 from pcgraph.ops.triton_backend.linear_maps import linear, linear_backward
+from pcgraph.ops.triton_backend.moments import merge
 from pcgraph.ops.triton_backend.neighbors import search
 from pcgraph.ops.triton_backend.rows import activate, activate_backward, pool, pool_backward
 from pcgraph.ops.triton_backend.sampling import farthest_points
@@ -24,6 +25,7 @@ __all__ = [
     "farthest_points",
     "linear",
     "linear_backward",
+    "merge",
     "pool",
     "pool_backward",
     "search",

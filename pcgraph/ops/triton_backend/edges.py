@@ -8,10 +8,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from pcgraph.ops.graph import sorted_by
 from pcgraph.ops.segments import Segments
 from pcgraph.ops.triton_backend.tiles import (
     CHANNELS,
     ROWS,
+    UNROLL,
     launch,
     leak,
     load_row,
@@ -40,13 +42,6 @@ def _far_ends(ends: tl.tensor, start: tl.tensor, degree: tl.tensor, step: tl.ten
     others = tl.load(ends + start + step, mask=degree > step, other=-1)
     # From the values: Triton 3.6 cannot compile one mask for both this load and a tile's.
     return others, others >= 0
-
-
-def _reversed(source: Tensor, sources: int) -> tuple[Tensor, Tensor]:
-    """Where each source's edges begin once they are sorted by source, and their old numbers."""
-    ordered, edges = source.int().sort(stable=True)  # half the radix passes of int64
-    points = torch.arange(sources + 1, device=source.device, dtype=torch.int32)
-    return torch.searchsorted(ordered, points), edges
 
 
 def edge_max(
@@ -80,7 +75,7 @@ def _edge_max(
     others, heard = _far_ends(source, start, degree, 0)
     pivot = load_tile(b, others, heard, channels)
     best, summed, squares = pivot, tl.zeros_like(pivot), tl.zeros_like(pivot)
-    for step in range(1, tl.max(degree, 0)):
+    for step in tl.range(1, tl.max(degree, 0), loop_unroll_factor=UNROLL):
         others, present = _far_ends(source, start, degree, step)
         other = load_tile(b, others, present, channels)
         best = raised(best, other, present)
@@ -104,11 +99,10 @@ def edge_max_backward(
     grad_a, grad_b = b.new_empty(peak.shape), b.new_empty(b.shape)
     base, winner = torch.empty_like(peak), torch.empty_like(peak, dtype=torch.int32)
     terms = terms if len(terms) else peak.new_zeros(3, b.size(1))
-    arguments = grad, peak, b, ptr, source, terms, grad_a, base, winner
+    target = torch.empty_like(source, dtype=torch.int32)
+    arguments = grad, peak, b, ptr, source, terms, grad_a, base, winner, target
     launch(_max_to_targets, tile_grid(*peak.shape), *arguments, *peak.shape)
-    back_ptr, edges = _reversed(source, len(b))
-    target = Segments(ptr, len(source)).index[edges]
-    arguments = grad, base, winner, b, back_ptr, target, edges - ptr[target], terms, grad_b
+    arguments = grad, base, winner, b, *sorted_by(source, len(b)), target, terms, grad_b
     launch(_max_to_sources, tile_grid(*b.shape), *arguments, *b.shape)
     return grad_a, grad_b
 
@@ -124,16 +118,17 @@ def _max_to_targets(
     grad_a: tl.tensor,
     base: tl.tensor,
     winner: tl.tensor,
+    target: tl.tensor,
     count: tl.tensor,
     channels: tl.tensor,
 ) -> None:
-    """Also leaves each point's winning slot, and `base`, such that an edge's gradient through the
-    moments is `base[i] + r b[j]`."""
+    """Also leaves each point's winning edge, each edge's target, and `base`, such that an edge's
+    gradient through the moments is `base[i] + r b[j]`."""
     rows, live, start, degree = _own_runs(ptr, count)
     others, heard = _far_ends(source, start, degree, 0)
     best = load_tile(b, others, heard, channels)
     summed, slot = best, tl.zeros([ROWS, CHANNELS], tl.int32)
-    for step in range(1, tl.max(degree, 0)):
+    for step in tl.range(1, tl.max(degree, 0), loop_unroll_factor=UNROLL):
         others, present = _far_ends(source, start, degree, step)
         other = load_tile(b, others, present, channels)
         slot = tl.where(present[:, None] & (other > best), step, slot)
@@ -145,7 +140,11 @@ def _max_to_targets(
     dense = degree.to(common.dtype)[:, None] * common + rate * summed
     store_tile(grad_a, rows, live, channels, load_tile(grad, rows, heard, channels) + dense)
     store_tile(base, rows, live, channels, common)
-    store_tile(winner, rows, live, channels, slot)
+    store_tile(winner, rows, live, channels, start.to(tl.int32)[:, None] + slot)
+    if tl.program_id(1) == 0:
+        for first in range(0, tl.max(degree, 0), 32):
+            steps = first + tl.arange(0, 32)[None, :]
+            tl.store(target + start[:, None] + steps, rows[:, None], mask=steps < degree[:, None])
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -155,8 +154,8 @@ def _max_to_sources(
     winner: tl.tensor,
     b: tl.tensor,
     ptr: tl.tensor,
+    edges: tl.tensor,
     target: tl.tensor,
-    slots: tl.tensor,
     terms: tl.tensor,
     grad_b: tl.tensor,
     count: tl.tensor,
@@ -165,10 +164,11 @@ def _max_to_sources(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(b, rows, degree > 0, channels) * load_row(terms, 2, channels)
     total = degree.to(own.dtype)[:, None] * own
-    for step in range(0, tl.max(degree, 0)):
-        heard_by, present = _far_ends(target, start, degree, step)
-        slot = _far_ends(slots, start, degree, step)[0].to(tl.int32)
-        wins = load_tile(winner, heard_by, present, channels) == slot[:, None]
+    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+        edge, present = _far_ends(edges, start, degree, step)
+        heard_by = tl.load(target + edge, mask=present, other=-1).to(tl.int64)
+        present = heard_by >= 0
+        wins = load_tile(winner, heard_by, present, channels) == edge.to(tl.int32)[:, None]
         total += tl.where(wins, load_tile(grad, heard_by, present, channels), 0)
         total += load_tile(base, heard_by, present, channels)
     store_tile(grad_b, rows, live, channels, total)
@@ -208,7 +208,7 @@ def _edge_activate(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(a, rows, live, channels)
     total = tl.zeros_like(own)
-    for step in range(0, tl.max(degree, 0)):
+    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
         others, present = _far_ends(source, start, degree, step)
         z = own + load_tile(b, others, present, channels)
         if SUMMED:
@@ -225,7 +225,7 @@ def edge_activate_backward(
     """An edge's value is symmetric in its two ends, so one kernel serves both."""
     grad, target = grad.contiguous(), Segments(ptr, len(source)).index
     grad_rows = target if summed else torch.arange(len(source), device=a.device)
-    back_ptr, edges = _reversed(source, len(b))
+    back_ptr, edges = sorted_by(source, len(b))
     grad_a, grad_b = a.new_empty(a.shape), b.new_empty(b.shape)
     for own, *rest in (
         (a, b, ptr, source, grad_rows, grad_a),
@@ -253,7 +253,7 @@ def _activate_to_one_end(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(near, rows, live, channels)
     total = tl.zeros_like(own)
-    for step in range(0, tl.max(degree, 0)):
+    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
         others, present = _far_ends(ends, start, degree, step)
         z = own + load_tile(far, others, present, channels)
         places, present = _far_ends(grad_rows, start, degree, step)

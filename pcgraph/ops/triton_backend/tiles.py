@@ -1,6 +1,6 @@
 """Launching kernels, and reading and writing tiles of rows by channels."""
 
-from contextlib import nullcontext
+import os
 from typing import Any
 
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor
 from pcgraph.ops.precision import summing_dtype
 
 # 64 channels are two cache lines of float32, and the tile is 16 values for each of 128 threads.
-ROWS, CHANNELS = tl.constexpr(32), tl.constexpr(64)
+_R, _C, _W, _U = map(int, os.environ.get("TILE", "32,64,4,1").split(","))
+ROWS, CHANNELS, UNROLL = tl.constexpr(_R), tl.constexpr(_C), tl.constexpr(_U)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
@@ -19,12 +20,18 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     if 0 in grid:
         return
     ready = [a.contiguous() if isinstance(a, Tensor) else a for a in arguments]
-    with torch.cuda.device(ready[0].device) if ready[0].is_cuda else nullcontext():
+    constants.setdefault("num_warps", _W)
+    with torch.cuda.device(ready[0].get_device()):
         kernel[grid](*ready, **constants)
 
 
+def power_of_two(number: int) -> int:
+    """The least that is at least `number`."""
+    return 1 << (number - 1).bit_length()
+
+
 def tile_grid(rows: int, channels: int) -> tuple[int, int]:
-    return triton.cdiv(rows, ROWS.value), triton.cdiv(channels, CHANNELS.value)
+    return -(-rows // ROWS.value), -(-channels // CHANNELS.value)
 
 
 def sums_like(like: Tensor, *shape: int) -> Tensor:

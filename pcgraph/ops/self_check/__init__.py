@@ -1,0 +1,1 @@
+"""Try a back end's kernels against stock operators on the device at hand."""
