@@ -107,13 +107,10 @@ def prepare_suite(setup: Setup) -> Suite:
 
 
 def epoch_suite(setup: Setup) -> Suite:
-    variants: dict[str, dict[str, Any]] = {"DGCNN epoch": {}}
-    if setup.device.type == "cuda":
-        variants["DGCNN epoch, bf16"] = {"precision": "bf16"}
-        variants["fast recipe's epoch"] = {
-            "recipe": "fast",
-            "points": 512,
-            "k": 16,
-            "batch_size": 64,
-        }
+    fast = {"points": setup.points // 2, "k": min(setup.k, 16), "batch_size": 2 * setup.clouds}
+    variants: dict[str, dict[str, Any]] = {
+        "DGCNN epoch": {},
+        "DGCNN epoch, bf16": {"precision": "bf16"},
+        "the fast recipe's epoch": {"recipe": "fast", **fast},
+    }
     return {name: partial(_epoch_case, setup, options) for name, options in variants.items()}

@@ -11,7 +11,9 @@ from pcgraph_bench.layer_cases import edge_conv_case
 
 
 def sweep_suite(setup: Setup) -> Suite:
-    base = replace(setup, clouds=7, points=777) if setup.device.type == "cpu" else setup
+    base = setup
+    if setup.device.type == "cpu":
+        base = replace(setup, clouds=min(setup.clouds, 7), points=min(setup.points, 777))
 
     def search(setup: Setup, channels: int, distinct: int | None = None) -> Case:
         x, batch = setup.equal_clouds(channels)

@@ -105,8 +105,8 @@ class Clouds:
             and not np.count_nonzero(batch.numpy())
         ):
             return _one_cloud(x)
-        host = batch.cpu()
-        host = host.numpy() if is_plain(host) else np.array(host.tolist(), np.int64)
+        moved = batch.cpu()
+        host = moved.numpy() if is_plain(moved) else np.array(moved.tolist(), np.int64)
         if len(host) and (host[0] < 0 or (host[1:] < host[:-1]).any()):
             raise InputError(
                 "Expected 'batch' to be sorted and not negative. Reorder the points first: "

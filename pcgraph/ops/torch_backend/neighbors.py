@@ -18,22 +18,9 @@ def search(
 ) -> Tensor:
     traced = torch.compiler.is_compiling()
     budget = 1 << 21 if x.is_cpu else 1 << 26  # distances at a time
-    # Equal clouds need no padding, which is half of the launches.
-    if (
-        not traced
-        and of_x.equal
-        and of_y.equal
-        and k < of_x.largest
-        and len(x) * of_y.largest <= budget
-    ):
-        points, queries = (z.reshape(of_x.count, -1, z.size(1)) for z in (x, y))
-        own = torch.arange(of_y.largest, device=x.device).expand(of_y.count, -1)
-        found = _nearest(
-            points, points if x is y else queries, None, own if self_first else None, k, limit
-        )
-        table = found + of_x.ptr[:-1, None, None]
-        return (table if limit == torch.inf else table.masked_fill_(found < 0, -1)).flatten(0, 1)
-
+    is_dense = not traced and of_x.equal and of_y.equal and k < of_x.largest
+    if is_dense and len(x) * of_y.largest <= budget:
+        return _search_equal_clouds(x, y, of_x, k, limit, self_first)
     places = torch.arange(y.size(0), device=y.device) - of_y.ptr[of_y.batch]  # within the cloud
 
     def search_block(first: int, last: int, points: int, queries: int, skip: int) -> Tensor:
@@ -64,6 +51,18 @@ def search(
             row, count = starts[first] + skip, min(step, queries - skip)
             table[row : row + count] = search_block(first, last, points, count, skip)[0]
     return table
+
+
+def _search_equal_clouds(
+    x: Tensor, y: Tensor, clouds: Clouds, k: int, limit: float, self_first: bool
+) -> Tensor:
+    """They need no padding, which saves half of the launches."""
+    points = x.reshape(clouds.count, -1, x.size(1))
+    queries = points if x is y else y.reshape(clouds.count, -1, y.size(1))
+    own = torch.arange(queries.size(1), device=x.device).expand(clouds.count, -1)
+    found = _nearest(points, queries, None, own if self_first else None, k, limit)
+    table = found + clouds.ptr[:-1, None, None]
+    return (table if limit == torch.inf else table.masked_fill_(found < 0, -1)).flatten(0, 1)
 
 
 def _groups(of_x: Clouds, of_y: Clouds, budget: int) -> Iterator[tuple[int, int, int, int]]:

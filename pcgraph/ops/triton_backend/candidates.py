@@ -207,9 +207,9 @@ def _list(
         rows = tl.minimum(first + tl.arange(0, QUERIES), last - 1)  # a short block repeats a query
         starts = y + rows[:, None] * WIDTH
         if DEPTH == 0:
-            held = ()
-            for channel in tl.static_range(WIDTH):
-                held = held + (tl.load(starts + channel),)  # noqa: RUF005 (Triton cannot unpack)
+            held = (tl.load(starts),)
+            for channel in tl.static_range(1, WIDTH):
+                held = held + (tl.load(starts + channel),)  # type: ignore[assignment]  # noqa: RUF005
             queries = starts, held, starts, starts
         else:
             held = tl.load(starts + tl.arange(0, DEPTH)[None, :])

@@ -102,8 +102,8 @@ def edge_max_backward(
     target = torch.empty_like(source, dtype=torch.int32)
     arguments = grad, peak, b, ptr, source, terms, grad_a, base, winner, target
     launch(_max_to_targets, tile_grid(*peak.shape), *arguments, *peak.shape)
-    arguments = grad, base, winner, b, *sorted_by(source, len(b)), target, terms, grad_b
-    launch(_max_to_sources, tile_grid(*b.shape), *arguments, *b.shape)
+    backward = grad, base, winner, b, *sorted_by(source, len(b)), target, terms, grad_b
+    launch(_max_to_sources, tile_grid(*b.shape), *backward, *b.shape)
     return grad_a, grad_b
 
 
