@@ -15,7 +15,16 @@ from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 
 _FIELDS = Settings.model_fields
-_GROUPS = "Data", "Split", "Model", "Model options", "Training", "Augmentation", "Hardware"
+_GROUPS = (
+    "Data",
+    "Segmentation",
+    "Split",
+    "Model",
+    "Model options",
+    "Training",
+    "Augmentation",
+    "Hardware",
+)
 
 RunName = Annotated[Path, typer.Argument(help="A run's folder, or modelnet40.")]
 Device = Annotated[str, typer.Option(help=_FIELDS["device"].description, metavar="TEXT")]

@@ -19,8 +19,6 @@ def check_names(settings: Settings) -> None:
     for registry in REGISTRIES.values():
         for name in settings.chosen(registry):
             registry[name]
-    if settings.task not in MODELS[settings.model].builders:
-        raise InputError(f"{settings.model} cannot do the task {settings.task}.")
     for name in settings.options.keys() - all_options().keys():
         known = [option_name(key) for key in (*Settings.model_fields, *all_options())]
         hint = did_you_mean(option_name(name), known)
@@ -40,6 +38,7 @@ def check_together(settings: Settings) -> None:
     """Raise an `InputError` for complete settings that contradict each other."""
     _check_model(settings)
     _check_split(settings)
+    _check_segmentation(settings)
     if settings.features and len(set(settings.features)) < len(settings.features):
         raise InputError("--features names a feature twice.")
     if settings.tensorboard and not find_spec("tensorboard"):
@@ -51,10 +50,17 @@ def _check_model(settings: Settings) -> None:
         raise InputError(
             f"{option_name(name)} is an option of a loss or an augmentation that is not in use."
         )
-    allowed = {*MODELS[settings.model].options, *all_options(LOSSES, AUGMENTATIONS)}
+    allowed = {
+        *MODELS[settings.model].options_for(settings.task),
+        *all_options(LOSSES, AUGMENTATIONS),
+    }
     for name in settings.options.keys() - allowed:
         raise InputError(f"{settings.model} has no {option_name(name)}.")
-    if settings.model in MODELS.built_in and len(settings.widths or ()) not in (0, settings.layers):
+    if (
+        settings.model in MODELS.built_in
+        and settings.layers
+        and len(settings.widths or ()) not in (0, settings.layers)
+    ):
         raise InputError(
             f"--widths lists {len(settings.widths)} layers, but --layers is {settings.layers}."
         )
@@ -64,13 +70,37 @@ def _check_model(settings: Settings) -> None:
             "Lower --k, or raise --points."
         )
     radii, layers = settings.radii, settings.layers or 0
-    if settings.normalize == "center" and radii is not None and len(radii) < layers:
+    layers = layers or len(settings.widths or ())
+    if (
+        settings.normalize == "center"
+        and not settings.grid
+        and radii is not None
+        and len(radii) < layers
+    ):
         raise InputError(
             f"The radii of {settings.model} are for the unit sphere. With --normalize center, "
             f"give --radii in the data's units, for all {layers} layers."
         )
     if settings.batch_size == 1 and settings.batch_norm is not False:
         raise InputError("BatchNorm needs a --batch-size of at least 2.")
+
+
+def _check_segmentation(settings: Settings) -> None:
+    for name in ("target", "ignore", "grid", "categories"):
+        if settings.task != "segment" and getattr(settings, name) is not None:
+            raise InputError(f"{option_name(name)} is for --task segment.")
+    if settings.grid and (settings.normalize == "sphere" or settings.sampling != "fixed"):
+        raise InputError(
+            "Scenes keep their size, and are cropped afresh for each step. "
+            "--normalize and --sampling are for objects, which have --grid 0."
+        )
+    if settings.grid and settings.categories:
+        raise InputError("ShapeNetPart's shapes are objects, so they take no --grid.")
+    if settings.task == "segment" and not settings.grid:
+        if settings.balance == "draw":
+            raise InputError("--balance draw chooses crops of scenes. For objects use weigh.")
+        if "above_ground" in (settings.features or ()):
+            raise InputError("The feature above_ground is for scenes, which have a --grid.")
 
 
 def _check_split(settings: Settings) -> None:

@@ -38,6 +38,7 @@ def register_model(
         name: Letters, digits, - and _. Registering a name again replaces its model.
         model: Builds a `PointClassifier` from the number of classes. It is also given `features`
             (the width of `x`) and `backend` if it names them. Its other arguments become settings.
+            A subclass of `PointSegmenter` is for `--task segment`.
         recipe: How it is trained unless another recipe is named.
         input: Turns a `CloudBatch` into the model's arguments, such as a voxel grid. Its other
             arguments become settings too. By default the model gets `(pos, clouds, x)`.
@@ -49,7 +50,9 @@ def register_model(
         options |= _own_options(name, function, positional=1)
         options |= {k: SHARED_OPTIONS[k] for k in keywords(function, 1) if k in SHARED_OPTIONS}
     _check_clashes(MODELS, name, options.keys() - SHARED_OPTIONS.keys())
-    MODELS[name] = ModelEntry({"classify": model}, options, recipe, input or ModelEntry.input)
+    MODELS[name] = ModelEntry(
+        {getattr(model, "task", "classify"): model}, options, recipe, input or ModelEntry.input
+    )
 
 
 def register_loss(name: str, loss: Callable[..., Any]) -> None:

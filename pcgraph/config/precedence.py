@@ -40,6 +40,8 @@ def overridden(saved: Values, changes: Values) -> Values:
     stale = _dependents(saved, changes)
     if "recipe" in changes:
         stale |= {key for recipe in RECIPES.values() for key in recipe.settings}
+        if saved.get("task") == "segment":
+            stale |= {*RECIPES["fast"].settings_for("segment", has_scenes=True)}
         stale |= {*all_options(MODELS), *_DEPENDENTS["optimizer"], *_DEPENDENTS["select"]}
     if changes.keys() & {"loss", "augment"}:
         stale |= unused_options(Settings.of(saved | changes))
@@ -65,10 +67,12 @@ def unused_options(settings: Settings) -> set[str]:
     return settings.options.keys() & all_options(LOSSES, AUGMENTATIONS).keys() - used
 
 
-def default_recipe(named: Collection[str], own_data: bool) -> str | None:
+def default_recipe(named: Collection[str], own_data: bool, task: str) -> str | None:
     """The recipe for a user who has `named` these settings. None means theirs or the model's."""
     if "recipe" in named or "model" in named:
         return None
+    if task == "segment":
+        return "fast"
     if "init" in named:
         return "scans"
     return "scans" if own_data and all_options(MODELS).keys().isdisjoint(named) else None
@@ -87,31 +91,40 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     recipe_name = given.pop("recipe", None)
     recipe = _recipe_settings(recipe_name or MODELS[given.get("model", "dgcnn")].recipe, given)
     chosen = Settings.of(recipe | given)
+    if chosen.task not in (tasks := MODELS[chosen.model].builders):
+        raise InputError(
+            f"{chosen.model} cannot do the task {chosen.task}, only {', '.join(tasks)}."
+        )
 
     defaults: Values = _option_defaults(chosen) | {"normalize": "sphere", "features": ()}
     defaults["val"] = 0.1 if chosen.select == "best-val" else 0.0
     defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
     if chosen.init is not None:
         defaults["lr"] /= 10  # the full rate would wash out what was learnt
-    if chosen.data == "shapes" and recipe_name is None:
+    if chosen.data == "shapes" and (recipe_name is None or chosen.task == "segment"):
         defaults |= {"points": 256, "epochs": 12}
     if any_heading:
         defaults["augment"] = tuple(dict.fromkeys([*defaults["augment"], "rotate"]))
-    if chosen.normalize == "center":  # random scaling would hide the size that was kept
+    if (
+        chosen.normalize == "center" and not chosen.grid
+    ):  # random scaling would hide the size that was kept
         defaults["augment"] = [a for a in defaults["augment"] if a not in ("scale", "translate")]
     return Settings.of(defaults | given)
 
 
 def _recipe_settings(name: str, given: Values) -> Values:
     """The recipe's settings, without those that clash with the `given` ones."""
-    recipe = dict(recipe_named(name).settings)
+    recipe = dict(
+        recipe_named(name).settings_for(given.get("task", "classify"), bool(given.get("grid")))
+    )
     if "init" in given or given.get("model", recipe["model"]) != recipe["model"]:
         recipe = {key: value for key, value in recipe.items() if key not in all_options(MODELS)}
     if given.get("refit"):  # which needs the default, best-val
         recipe.pop("select", None)
-    if "strides" in recipe:
-        depth = len(given["widths"]) if "widths" in given else given.get("layers")
-        recipe["strides"] = recipe["strides"][:depth]
+    for key in recipe.keys() & {"strides", "depths"}:
+        recipe[key] = recipe[key][
+            : len(given["widths"]) if "widths" in given else given.get("layers")
+        ]
     stale = _dependents(recipe | {"layers": len(recipe.get("widths", ()))}, given)
     return {key: value for key, value in recipe.items() if key not in stale}
 
@@ -121,7 +134,7 @@ def _option_defaults(settings: Settings) -> Values:
     model = MODELS[settings.model]
     builder = imported(model.builders[settings.task])
     parameters = keywords(imported(model.input), 1) | keywords(builder, 1)
-    defaults = _defaults_of(settings.model, model.options, parameters, settings)
+    defaults = _defaults_of(settings.model, model.options_for(settings.task), parameters, settings)
     if hasattr(builder, "default_layers") and "layers" in model.options:
         defaults["layers"] = (
             defaults.get("layers") or len(settings.widths or ()) or builder.default_layers

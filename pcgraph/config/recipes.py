@@ -6,10 +6,20 @@ from pcgraph.errors import InputError, did_you_mean
 
 
 class Recipe(NamedTuple):
-    """`about` is its line in `pcgraph recipes`."""
+    """`about` is its line in `pcgraph recipes`. To segment, `for_objects` or `for_scenes` replace
+    `settings`. Where a recipe has none, `settings` are adapted."""
 
     about: str
     settings: dict[str, Any]
+    for_objects: dict[str, Any] | None = None
+    for_scenes: dict[str, Any] | None = None
+
+    def settings_for(self, task: str, has_scenes: bool) -> dict[str, Any]:
+        if task != "segment":
+            return self.settings
+        if has_scenes:
+            return self.for_scenes or self.settings | _CROPS
+        return self.for_objects or self.settings | _PARTS
 
 
 _FULL_SIZE = {"points": 1024, "epochs": 250}
@@ -34,28 +44,73 @@ _FAST = {
     "schedule": "cosine",
     "select": "final",
 }
+_PARTS = {"points": 2048, "epochs": 200}
+_CROPS = {
+    "points": 4096,
+    "epochs": 100,
+    "batch_size": 16,
+    "normalize": "center",
+    "augment": ("rotate", "mirror", "scale"),
+    "scale_limit": 1.1,
+    "balance": "weigh",
+    "select": "final",
+}
+_UNET = {
+    "model": "unet",
+    "jitter_clip": 0.02,
+    "loss": "ce",
+    "optimizer": "muon",
+    "schedule": "cosine",
+    "select": "final",
+}
+_FAST_OBJECTS = _UNET | {
+    "k": 12,
+    "widths": (48, 96, 160),
+    "depths": (1, 1, 1),
+    "points": 1024,
+    "augment": ("scale", "translate"),
+    "scale_limit": 1.2,
+    "translate_limit": 0.05,
+}
+_FAST_SCENES = (
+    _UNET
+    | {key: value for key, value in _CROPS.items() if key != "epochs"}
+    | {
+        "k": 12,
+        "widths": (32, 48, 64, 96, 128),
+        "depths": (0, 1, 1, 1, 1),
+        "points": 8192,
+        "batch_size": 4,
+    }
+)
+_DGCNN = {
+    "model": "dgcnn",
+    "optimizer": "sgd",
+    "schedule": "cosine",
+    "loss": "smooth",
+    "jitter_clip": 0.02,
+    "augment": ("scale", "translate", "shuffle"),
+    **_FULL_SIZE,
+}
 _AS_SCANNED = ("view", "occlude", "rings", "sparse", "clutter", "rotate", "tilt", "scale", "noise")
 
 RECIPES = {
     "fast": Recipe(
-        "The most accuracy for the time: a small DGCNN that thins its points.",
+        "The most accuracy for the time: a small DGCNN that thins its points, or a U-Net.",
         _FAST | {"epochs": 80, "batch_size": 64},
+        _FAST_OBJECTS,
+        _FAST_SCENES,
     ),
     "scans": Recipe(
         "For real scans: trains on partial, sparse and noisy copies, for epochs to suit the data.",
         _FAST | {"augment": _AS_SCANNED, "val": 0.1},
+        _FAST_OBJECTS | {"augment": ("view", "occlude", "rotate", "tilt", "scale", "noise")},
+        _FAST_SCENES,
     ),
     "dgcnn": Recipe(
         "As published by Wang et al., 2019.",
-        {
-            "model": "dgcnn",
-            "optimizer": "sgd",
-            "schedule": "cosine",
-            "loss": "smooth",
-            "jitter_clip": 0.02,
-            "augment": ("scale", "translate", "shuffle"),
-            **_FULL_SIZE,
-        },
+        _DGCNN,
+        for_scenes=_DGCNN | _CROPS | {"k": 20, "head": (512, 256), "tnets": False},
     ),
     "pointnet": Recipe(
         "As published by Qi et al., 2017.",
@@ -87,6 +142,11 @@ RECIPES = {
 def epochs_for(clouds: int) -> int:
     """For a recipe that names none. On two cores, 100 clouds take a minute or a little more."""
     return max(10, min(400, round(1800 / max(clouds, 1) ** (1 / 3))))
+
+
+def epochs_for_points(points: int) -> int:
+    """Likewise, for segmenting data of this many points. 300,000 take about eight minutes."""
+    return max(10, min(400, round(200 * (300_000 / max(points, 1)) ** (2 / 3))))
 
 
 def recipe_named(name: str) -> Recipe:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pcgraph.config.options import MAX_FLOAT, Listed, NonEmpty, Option
 from pcgraph.errors import InputError, did_you_mean
@@ -39,12 +39,18 @@ class ModelEntry:
         options: The settings that it takes, by the name of its argument.
         recipe: How it is trained unless another recipe is named.
         input: Turns a `CloudBatch` into the model's arguments.
+        taken: For a task whose builder takes only some of the options, their names.
     """
 
     builders: Mapping[str, Code]
     options: Mapping[str, Option]
     recipe: str
     input: Code = "pcgraph.models.inputs:as_points"
+    taken: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+    def options_for(self, task: str) -> dict[str, Option]:
+        names = self.taken.get(task, self.options)
+        return {name: option for name, option in self.options.items() if name in names}
 
 
 Kind = TypeVar("Kind")
@@ -71,6 +77,7 @@ SHARED_OPTIONS = {
         Annotated[int, Field(ge=1, le=64)], "Layers before the embedding (4; pointnet2, rscnn: 2)."
     ),
     "widths": Option(NonEmpty[PositiveInt], "Each layer's width, in place of --layers."),
+    "depths": Option(Listed[NonNegativeInt], "The residual blocks of each of unet's levels (1)."),
     "strides": Option(Listed[PositiveInt], "The first layers each keep one point in this many."),
     "radii": Option(Listed[PositiveFloat], "The balls of pointnet2's and rscnn's layers."),
     "embedding": Option(PositiveInt, "The width that is pooled (1024)."),
@@ -90,26 +97,63 @@ SHARED_OPTIONS = {
 }
 
 
-def _classifier(code: str, recipe: str, options: str) -> ModelEntry:
-    names = f"layers widths embedding head act negative_slope dropout batch_norm pool {options}"
+def _entry(recipe: str, input: Code = ModelEntry.input, **tasks: tuple[str, str]) -> ModelEntry:
+    """Each task has its builder, and the names of that one's options."""
+    taken = {task: frozenset(names.split()) for task, (_, names) in tasks.items()}
     return ModelEntry(
-        {"classify": f"pcgraph.models.{code}"},
-        {name: SHARED_OPTIONS[name] for name in names.split()},
+        {task: f"pcgraph.models.{code}" for task, (code, _) in tasks.items()},
+        {
+            name: option
+            for name, option in SHARED_OPTIONS.items()
+            if any(name in t for t in taken.values())
+        },
         recipe,
+        input,
+        taken,
     )
 
+
+_ANY = "widths head act negative_slope dropout batch_norm"
+_CLASSIFIER = f"{_ANY} layers embedding pool"
 
 MODELS = Registry(
     "model",
     {
-        "dgcnn": _classifier("dgcnn:DGCNN", "dgcnn", "k strides aggr dynamic edge_features skip"),
-        "pointnet": _classifier("pointnet:PointNet", "pointnet", "tnets"),
-        "pointnet2": _classifier("pointnet2:PointNet2", "pointnet2", "k strides radii"),
-        "rscnn": _classifier("rscnn:RSCNN", "rscnn", "k strides radii"),
+        "dgcnn": _entry(
+            "dgcnn",
+            classify=("dgcnn:DGCNN", f"{_CLASSIFIER} k strides aggr dynamic edge_features skip"),
+            segment=("published_segmenters:DGCNNSegmenter", f"{_ANY} embedding k tnets dynamic"),
+        ),
+        "pointnet": _entry(
+            "pointnet",
+            classify=("pointnet:PointNet", f"{_CLASSIFIER} tnets"),
+            segment=("published_segmenters:PointNetSegmenter", f"{_ANY} embedding tnets"),
+        ),
+        "pointnet2": _entry(
+            "pointnet2",
+            classify=("pointnet2:PointNet2", f"{_CLASSIFIER} k strides radii"),
+            segment=(
+                "published_segmenters:PointNet2Segmenter",
+                f"{_ANY} embedding k strides radii",
+            ),
+        ),
+        "rscnn": _entry("rscnn", classify=("rscnn:RSCNN", f"{_CLASSIFIER} k strides radii")),
+        "unet": _entry("fast", segment=("unet:UNet", f"{_ANY} k depths")),
+        "dgcnn_s3dis": _entry(
+            "dgcnn",
+            "pcgraph.models.inputs:with_z_up",
+            segment=("published_segmenters:dgcnn_for_s3dis", "k"),
+        ),
     },
 )
 
-TASKS = Registry("task", {"classify": Entry("pcgraph.tasks.classification:Classification")})
+TASKS = Registry(
+    "task",
+    {
+        "classify": Entry("pcgraph.tasks.classification:Classification"),
+        "segment": Entry("pcgraph.tasks.segmentation:Segmentation"),
+    },
+)
 
 LOSSES = Registry(
     "loss",
@@ -153,6 +197,7 @@ AUGMENTATIONS = Registry(
             "The largest tilt in degrees (10; any pose: 180).",
         ),
     )
+    | _augmentation("mirror")
     | _augmentation("scale")
     | _augmentation("translate")
     | _augmentation("jitter")

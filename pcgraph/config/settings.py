@@ -15,7 +15,6 @@ from pcgraph.config.registry import (
     MODELS,
     REGISTRIES,
     SHARED_OPTIONS,
-    TASKS,
     Code,
     Registry,
     all_options,
@@ -43,7 +42,7 @@ def _setting(group: str, help: str, default: Any = None, **limits: Any) -> Any:
 # The groups of `--help`.
 _data, _split, _model = (partial(_setting, group) for group in ("Data", "Split", "Model"))
 _training, _augmentation = (partial(_setting, group) for group in ("Training", "Augmentation"))
-_hardware = partial(_setting, "Hardware")
+_hardware, _points = (partial(_setting, group) for group in ("Hardware", "Segmentation"))
 
 
 class Settings(BaseModel):
@@ -66,13 +65,26 @@ class Settings(BaseModel):
         "Extra inputs: normals, color, intensity, size, or any column, PLY property or LAS field."
     )
     scale_features: bool = _data("Standardise features by the training data's statistics.", True)
-    classes: NonEmpty[str] | None = _data("The classes to keep: modelnet10, or names.")
-    points: int | None = _data("Points per cloud (1024; shapes: 256).", ge=1, le=1_000_000)
+    classes: NonEmpty[str] | None = _data(
+        "The classes to keep: modelnet10, or names. Points' can be merged: ground=2,plants=3+4+5."
+    )
+    points: int | None = _data(
+        "Points per cloud (1024; shapes: 256), or per crop of a scene.", ge=1, le=1_000_000
+    )
     up: Literal["x", "y", "z"] | None = _data("The files' up axis (the layout's or the format's).")
     normalize: Literal["sphere", "center"] | None = _data("Fit the unit sphere, or keep real size.")
     outliers: Literal["drop", "keep"] = _data("A scan's missing returns and stray points.", "drop")
     skip_bad: bool = _data("Leave out files that cannot be read.", False)
     legacy_reading: bool = _data("Read the data as pcgraph 0.2 did, to repeat a run of it.", False)
+
+    target: str | None = _points("The field with each point's label (label, class, or LAS's own).")
+    ignore: Listed[str] | None = _points("Labels that are neither learnt nor scored (LAS: 0).")
+    grid: float | None = _points(
+        "The cells that scenes are thinned on, in the data's units, or 0 for objects (by the data).",
+        ge=0,
+        le=MAX_FLOAT,
+    )
+    categories: NonEmpty[str] | None = _points("ShapeNetPart's categories to keep (all).")
 
     test: float | None = _split(
         "The share to hold out, if the data has no test split (0.2).", gt=0, lt=1
@@ -91,7 +103,7 @@ class Settings(BaseModel):
     init: _PathText | None = _model(
         "A run to fine-tune, or modelnet40, with its model and preprocessing."
     )
-    task: str = _model(f"What the model predicts: {', '.join(TASKS)}.", "classify")
+    task: str = _model("A class for each cloud, or for each point: segment.", "classify")
 
     epochs: int | None = _training(
         "Passes over the data (250; shapes: 12; scans: by its size).", ge=1

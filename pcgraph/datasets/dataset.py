@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
+from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.store import Store
 from pcgraph.transforms import CloudBatch, Field, Preparation
 
@@ -39,6 +40,8 @@ class Catalog:
         splits: `TRAIN`, `VAL` or `TEST`, if the data has a split of its own.
         groups: Equal numbers for clouds that our own splits must keep together.
         grouped_by: What made the groups, in a few words.
+        scheme: Set if each point has a label. `labels` are then places in `categories`, or 0.
+        categories: For parts, the kinds of shape.
     """
 
     store: Store
@@ -49,6 +52,8 @@ class Catalog:
     splits: np.ndarray | None = None
     groups: np.ndarray | None = None
     grouped_by: str = "the data's own groups"
+    scheme: Scheme | None = None
+    categories: Sequence[str] = ()
 
     def with_classes(self, classes: Sequence[str]) -> Catalog:
         """With classes matched by name. Clouds of other classes are left out."""
@@ -142,6 +147,10 @@ class CloudDataset(Dataset):
     def width(self) -> int:
         """The number of feature columns."""
         return int(self.catalog.store.index["width"][self.numbers[0]]) - 3
+
+    def class_counts(self) -> Tensor:
+        """`[classes]` clouds."""
+        return torch.bincount(self.y, minlength=len(self.classes))
 
     def len(self) -> int:
         return len(self.numbers)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -71,14 +72,20 @@ class Loader:
         world_size: int = 1,
     ) -> None:
         self.dataset, self.settings, self.device = dataset, settings, device
-        self.clouds = DeviceClouds(dataset, device, stored=settings.sampling != "fixed")
         self.scans = bool(SCANNING.keys() & set(settings.augment or ()))
         self.scan, self.augment = (build_augmentation(settings, stage) for stage in (True, False))
-        self.batch_size = size = min(settings.batch_size, len(dataset))
+        self.batch_size = size = min(settings.batch_size, self._examples())
         self.own = slice(size * rank // world_size, size * (rank + 1) // world_size)
 
     def __len__(self) -> int:
-        return len(self.dataset) // self.batch_size
+        return self._examples() // self.batch_size
+
+    def _examples(self) -> int:
+        return len(self.dataset)
+
+    @cached_property
+    def clouds(self) -> DeviceClouds:
+        return DeviceClouds(self.dataset, self.device, stored=self.settings.sampling != "fixed")
 
     def __iter__(self) -> Iterator[CloudBatch]:
         order = self._order()[: len(self) * self.batch_size].view(len(self), -1)

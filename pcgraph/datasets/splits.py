@@ -31,7 +31,11 @@ class Splits:
         for part in (self.train, self.test):
             given = [v for v in (part.catalog.splits, part.catalog.groups) if v is not None]
             parts += [part.hashes, part.y.numpy(), *(values[part.numbers] for values in given)]
-        return digest(self.train.classes, [short_hash(part) for part in parts])
+        scheme = self.train.catalog.scheme
+        return digest(
+            self.train.classes if scheme is None else scheme.codes,
+            [short_hash(part) for part in parts],
+        )
 
 
 def own_split(dataset: CloudDataset, split: int) -> np.ndarray:

@@ -112,6 +112,13 @@ class Store:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_map": None}  # another process gets a copy of the values
 
+    def view(self, number: int) -> np.ndarray:
+        """One cloud, not copied. Only the pages that are touched are read."""
+        start, size, width = self.index[["start", "size", "width"]][number].tolist()
+        if self._map is not None:
+            self._map.madvise(mmap.MADV_DONTNEED)
+        return self.values[start : start + size * width].reshape(size, width)
+
     def read(self, numbers: Iterable[int], limit: int | None = None) -> list[np.ndarray]:
         """Copies of the first `limit` points of each cloud, `[points, 3 + features]`."""
         clouds = []

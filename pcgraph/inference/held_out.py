@@ -13,11 +13,13 @@ from pcgraph.config.data_names import absolute, is_path
 from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.dataset import TEST
 from pcgraph.datasets.loader import DeviceClouds
+from pcgraph.datasets.point_dataset import PointDataset
+from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.splits import own_split
 from pcgraph.errors import InputError, listing
 from pcgraph.inference.predictor import Predictor
 from pcgraph.progress import SILENT, Progress
-from pcgraph.training.data import RunData, request_for, seen_by
+from pcgraph.training.data import RunData, request_for, seen_by, source_for
 from pcgraph.training.evaluation import evaluate
 
 
@@ -87,9 +89,11 @@ def load_held_out(
         raise InputError("--up and --columns describe the files of --data. The run knows its own.")
 
     run, settings = predictor.run, predictor.settings
+    if run.record.imported:
+        raise InputError(f"{run.path} was imported, so it has no test set. Pass --data.")
     if is_path(settings.data) and not Path(settings.data).exists():
         raise InputError(f"The run's data, {settings.data}, is not here. Pass it as --data.")
-    source = find_source(settings.data, settings.labels, progress)
+    source = source_for(settings, progress)
     reading = settings.replace(skip_bad=other.skip_bad or settings.skip_bad)
     data = RunData.read(source, settings, request_for(reading, progress))
 
@@ -117,12 +121,15 @@ def _read_other_data(predictor: Predictor, other: OtherData, progress: Progress)
     request = replace(
         request_for(settings, progress),
         classes=None,
+        ignore=None,
         up=other.up,
         columns=predictor.columns(other.columns),
         skip_bad=other.skip_bad or predictor.settings.skip_bad,
         file_axis=predictor.run.up_axis,
     )
-    found = RunData.read(find_source(data, other.labels, progress), settings, request)
+    found = RunData.read(
+        find_source(data, other.labels, progress, settings.task), settings, request
+    )
     if len(found.clouds) and found.clouds.width != predictor.run.record.features:
         raise InputError(
             f"{data} has {found.clouds.width} feature columns, but the run was trained on "
@@ -131,11 +138,20 @@ def _read_other_data(predictor: Predictor, other: OtherData, progress: Progress)
     return found
 
 
+def _with_runs_classes(clouds: CloudDataset, predictor: Predictor) -> CloudDataset:
+    """Clouds' classes are matched by name, and points' by their codes."""
+    if not isinstance(clouds, PointDataset):
+        return clouds.with_classes(predictor.classes)
+    codes = zip(predictor.classes, predictor.run.record.codes or (), strict=True)
+    known = clouds.with_scheme(Scheme(dict(codes)))
+    return known if len(known) and known.class_counts().any() else known.subset(np.arange(0))
+
+
 def _other_test_set(predictor: Predictor, other: OtherData, progress: Progress) -> CloudDataset:
     data = _read_other_data(predictor, other, progress)
     is_test = own_split(data.clouds, TEST)
     test = data.clouds.subset(is_test) if is_test.any() else data.clouds
-    known = test.with_classes(predictor.classes)
+    known = _with_runs_classes(test, predictor)
     if left_out := len(test) - len(known):
         progress.note(f"Left out {left_out:,} clouds of classes that the run does not know.")
     fresh = known.without(seen_by(predictor.run, data), predictor.settings.grouped)

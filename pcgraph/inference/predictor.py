@@ -30,7 +30,8 @@ from pcgraph.runs.folder import Run
 from pcgraph.runs.weights import load_weights, network_for, read_weights
 from pcgraph.tasks import task_class
 from pcgraph.training.devices import choose_device
-from pcgraph.transforms import CloudBatch, Preparation
+from pcgraph.transforms import CloudBatch
+from pcgraph.transforms.point_preparation import preparation_for
 
 Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
 # A file and, in an HDF5 file of many clouds, the number of one.
@@ -70,7 +71,7 @@ class Predictor:
         self.task = task_class(self.settings)(self.settings, self.classes)
         # Format 1 had no such setting, and its models are as helpless against a stray as any.
         usual = "drop" if self.run.record.format == 1 else self.settings.outliers
-        self.preparation = replace(Preparation.of(self.settings), outliers=outliers or usual)
+        self.preparation = replace(preparation_for(self.settings), outliers=outliers or usual)
         self.network = network_for(self.settings, self.run.record)
         load_weights(self.model, read_weights(self.run), self.run)
         self.model.to(self.device).eval()

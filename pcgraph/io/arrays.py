@@ -23,7 +23,7 @@ _NAMES = {
 }
 
 
-def _parse_npy(content: bytes) -> Array:
+def parse_npy(content: bytes) -> Array:
     """`np.load` would allocate whatever the header claims."""
     stream, npy = io.BytesIO(content), np.lib.format
     read_header = (
@@ -38,7 +38,7 @@ def _parse_npy(content: bytes) -> Array:
 
 
 def read_npy(content: bytes, columns: Columns) -> Cloud:
-    return from_array(_parse_npy(content), columns)
+    return from_array(parse_npy(content), columns)
 
 
 def read_npz(content: bytes, columns: Columns) -> Cloud:
@@ -46,7 +46,7 @@ def read_npz(content: bytes, columns: Columns) -> Cloud:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise InputError(f"It unpacks to more than {MAX_BYTES >> 30} GiB.")
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-        return _from_named(list(members), lambda n: _parse_npy(archive.read(members[n])), columns)
+        return _from_named(list(members), lambda n: parse_npy(archive.read(members[n])), columns)
 
 
 def read_hdf5(content: bytes, columns: Columns) -> Cloud:

@@ -84,18 +84,18 @@ def read(
     path = Path(path)
     if not isinstance(columns, Columns):
         columns = replace(Columns.parse(columns), features=features and tuple(features))  # type: ignore[arg-type]
-    with _naming(path):
-        return to_data(_read(path, columns), columns).update({"path": str(path)})
+    with naming(path):
+        return to_data(read_cloud(path, columns), columns).update({"path": str(path)})
 
 
 def unused_columns(path: Path, columns: Columns) -> list[str]:
     """What the file holds beside the coordinates and the features that `columns` asks for."""
-    with _naming(path):
-        return _read(path, columns).unused(columns)
+    with naming(path):
+        return read_cloud(path, columns).unused(columns)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong into an `InputError` that names the file."""
     try:
         yield
@@ -112,7 +112,8 @@ def _naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: It is damaged or cut off ({cause}).") from error
 
 
-def _read(path: Path, columns: Columns) -> Cloud:
+def read_cloud(path: Path, columns: Columns) -> Cloud:
+    """What the format's reader finds, with every point that the file has."""
     size, suffix = path.stat().st_size, suffix_of(path.name)
     if not path.is_file():
         raise InputError("It is not a file.")
@@ -124,7 +125,7 @@ def _read(path: Path, columns: Columns) -> Cloud:
     if content.startswith(b"version https://git-lfs"):
         raise InputError("It is only a Git LFS pointer. Run 'git lfs pull'.")
     if path.suffix.lower() == ".gz":
-        content = _gunzipped(content)
+        content = gunzipped(content)
     if not content:
         raise InputError("It is empty.")
     if suffix != ".bin" and not content[:4096].strip(b"\0") and not content.strip(b"\0"):
@@ -136,7 +137,7 @@ def _read(path: Path, columns: Columns) -> Cloud:
     return _READERS[suffix](content, columns)
 
 
-def _gunzipped(content: bytes) -> bytes:
+def gunzipped(content: bytes) -> bytes:
     limit, unpacked = min(MAX_BYTES, unpacked_limit(len(content))), io.BytesIO()
     with gzip.open(io.BytesIO(content)) as file:
         while block := file.read(1 << 24):

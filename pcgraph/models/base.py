@@ -42,6 +42,7 @@ class PointClassifier(torch.nn.Module):
         `[points, features]`. A PyG `Data` or `Batch` may stand for all three.
     """
 
+    task = "classify"
     head: torch.nn.Module
     pool: Any
     # Each layer that samples keeps one point in this many. Export needs to know.
@@ -116,7 +117,7 @@ class PointClassifier(torch.nn.Module):
             count = getattr(pos, "num_graphs", None)
             pos, batch, x = pos.pos, pos.batch, pos.x
         clouds = Clouds.of(pos, batch, count)
-        if self.training and torch.compiler.is_compiling():
+        if self.training and self.task == "classify" and torch.compiler.is_compiling():
             torch._check(clouds.count >= 2)  # the head's BatchNorm asks, and the tracer cannot know
         given = 0 if x is None else x.size(-1)
         if pos.size(1) != 3 or given != self.features:

@@ -36,9 +36,9 @@ class Blocks:
         norm = nn.BatchNorm1d(channels) if self.batch_norm else nn.Identity()
         return nn.Sequential(norm, activation)
 
-    def mlp(self, widths: Sequence[int]) -> nn.Sequential:
+    def mlp(self, widths: Sequence[int], bias: bool = True) -> nn.Sequential:
         """A `layer` from each width to the next."""
-        return nn.Sequential(*(self.layer(*pair) for pair in pairwise(widths)))
+        return nn.Sequential(*(self.layer(*pair, bias) for pair in pairwise(widths)))
 
     def head(
         self, widths: Sequence[int], outputs: int, dropout: float, first_bias: bool = True

@@ -23,6 +23,7 @@ class DGCNN(PointClassifier):
         k: Neighbours per point, itself included.
         layers: EdgeConv layers (4), of widths 64, 64, 128, 256 and then 512.
         widths: Each layer's width, in place of `layers`.
+        depths: The number of linear maps on the edges of each of the first layers. Others have one.
         strides: Each of the first layers computes only one point in this many, chosen by farthest
             points, from neighbours among all.
         embedding: The width that is pooled.
@@ -49,6 +50,7 @@ class DGCNN(PointClassifier):
         layers: int | None = None,
         *,
         widths: Sequence[int] | None = None,
+        depths: Sequence[int] = (),
         strides: Sequence[int] = (),
         embedding: int = 1024,
         head: Sequence[int] = (512, 256),
@@ -72,10 +74,13 @@ class DGCNN(PointClassifier):
 
         self.convs = nn.ModuleList()
         channels, joined = 3 + features, 0
-        for width in widths:
+        for width, depth in zip(
+            widths, per_layer("depths", depths, [1] * len(widths)), strict=True
+        ):
             edge_layer = blocks.layer(
                 2 * channels if edge_features else channels, width, bias=False
             )
+            edge_layer.extend(blocks.mlp([width] * depth, bias=False))
             reduce, channels = aggregation(aggr, width)
             columns = None if self.convs else slice(0, 3)
             self.convs.append(

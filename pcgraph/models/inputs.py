@@ -6,6 +6,12 @@ from pcgraph.nn import Clouds
 from pcgraph.transforms import CloudBatch
 
 
-def as_points(batch: CloudBatch) -> tuple[Tensor, Clouds, Tensor | None]:
-    """`pos`, the clouds, and `[points, features]` with any normals first."""
-    return batch.pos, batch.clouds, batch.features
+def as_points(batch: CloudBatch) -> tuple[Tensor | Clouds | None, ...]:
+    """`pos`, the clouds, `[points, features]` with any normals first, and for parts the category."""
+    category = [batch["category"]] if "category" in batch else []
+    return batch.pos, batch.clouds, batch.features, *category
+
+
+def with_z_up(batch: CloudBatch) -> tuple[Tensor | Clouds | None, ...]:
+    """`as_points`, for weights that were trained elsewhere with z up."""
+    return as_points(batch.transformed(batch.pos.new_tensor([[1, 0, 0], [0, 0, 1], [0, -1, 0]])))

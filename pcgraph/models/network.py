@@ -66,8 +66,13 @@ def build_network(
         raise InputError(
             f"{settings.model} has no --features: give it an argument 'features', their width."
         )
-    values = settings.options | {"features": features, "backend": settings.backend}
-    named = parameters.keys() & values.keys() & {*entry.options, "features", "backend"}
+    of_data = {
+        "features": features,
+        "categories": len(settings.categories or ()),
+        "grid": settings.grid or 0,
+    }
+    values = settings.options | of_data | {"backend": settings.backend}
+    named = parameters.keys() & values.keys() & {*entry.options, *of_data, "backend"}
     model = builder(classes, **{name: values[name] for name in named})
     if not isinstance(model, PointClassifier):
         raise InputError(f"Expected {settings.model} to be a PointClassifier, got {type(model)}.")

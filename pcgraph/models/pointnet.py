@@ -29,13 +29,19 @@ class TNet(nn.Module):
         channels = x.size(1)
         offsets = self.head(self.pool(x, clouds)).view(-1, channels, channels)
         matrices = offsets + torch.eye(channels, device=x.device, dtype=offsets.dtype)
-        if clouds.equal:
-            return (x.reshape(clouds.count, -1, channels) @ matrices).flatten(0, 1), matrices
-        rows = torch.arange(x.size(0), device=x.device) - clouds.ptr[clouds.batch]
-        rows = rows + clouds.batch * clouds.largest
-        padded = x.new_zeros(clouds.count * clouds.largest, channels).index_copy(0, rows, x)
-        product = padded.view(clouds.count, clouds.largest, channels) @ matrices
-        return product.flatten(0, 1).index_select(0, rows), matrices
+        return aligned(x, matrices, clouds), matrices
+
+
+def aligned(x: Tensor, matrices: Tensor, clouds: Clouds) -> Tensor:
+    """Each row of `x` times its cloud's matrix, of `[clouds, channels, channels]`."""
+    channels = x.size(1)
+    if clouds.equal:
+        return (x.reshape(clouds.count, -1, channels) @ matrices).flatten(0, 1)
+    rows = torch.arange(x.size(0), device=x.device) - clouds.ptr[clouds.batch]
+    rows = rows + clouds.batch * clouds.largest
+    padded = x.new_zeros(clouds.count * clouds.largest, channels).index_copy(0, rows, x)
+    product = padded.view(clouds.count, clouds.largest, channels) @ matrices
+    return product.flatten(0, 1).index_select(0, rows)
 
 
 class PointNet(PointClassifier):
@@ -90,13 +96,13 @@ class PointNet(PointClassifier):
         self.head = blocks.head([pooled, *head], num_classes, dropout)
 
     def encode(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
-        x, penalty = self._aligned_features(points, clouds)
+        x, penalty = self.aligned_features(points, clouds)
         return self.pool(x, clouds), penalty
 
     def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
-        return [Level(self._aligned_features(points, clouds)[0], points[:, :3], clouds)]
+        return [Level(self.aligned_features(points, clouds)[0], points[:, :3], clouds)]
 
-    def _aligned_features(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
+    def aligned_features(self, points: Tensor, clouds: Clouds) -> tuple[Tensor, Tensor]:
         """What is pooled, and the penalty on the second T-Net's matrices."""
         if self.input_tnet is None or self.feature_tnet is None:
             return self.mlp(points), points.new_zeros(())

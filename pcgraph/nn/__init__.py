@@ -12,6 +12,7 @@ from pcgraph.nn.rs_conv import RSConv
 from pcgraph.nn.set_abstraction import SetAbstraction
 from pcgraph.nn.shared_mlp import SharedMLP
 from pcgraph.ops.clouds import Clouds
+from pcgraph.ops.grid import grid_sample
 
 __all__ = [
     "Clouds",
@@ -27,6 +28,7 @@ __all__ = [
     "downsample",
     "fps",
     "graclus",
+    "grid_sample",
     "knn",
     "knn_graph",
     "knn_interpolate",

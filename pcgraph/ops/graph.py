@@ -100,6 +100,18 @@ class Graph:
         ptr = torch.searchsorted(target, torch.arange(targets + 1, device=target.device))
         return Graph(Segments(ptr, source.size(0)), source, sources)
 
+    def into(self, targets: Tensor) -> Graph:
+        """Only the edges into the points `targets`, which are numbered anew."""
+        ptr, width = self.segments.ptr, self.segments.width
+        if width is not None:
+            return Graph.from_full_table(self.source.view(-1, width)[targets], self.sources)
+        sizes = self.segments.sizes[targets]
+        kept = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+        shifts = (ptr[targets] - kept[:-1]).repeat_interleave(sizes)
+        torch._check(shifts.size(0) >= 1)
+        source = self.source[torch.arange(shifts.size(0), device=ptr.device) + shifts]
+        return Graph(Segments(kept, source.size(0)), source, self.sources)
+
     def reversed(self) -> Graph:
         """With every edge turned round."""
         ptr, order = sorted_by(self.source, self.sources)

@@ -57,6 +57,18 @@ def plot_confusion(
     save_figure(figure, path)
 
 
+def plot_shares(shares: Mapping[str, float], measure: str, title: str, path: Path) -> None:
+    """A bar for each class."""
+    figure = Figure(figsize=(7, min(1.5 + 0.22 * len(shares), 24)), layout="constrained")
+    axes = figure.subplots()
+    axes.barh(range(len(shares)), list(shares.values()))
+    axes.set_yticks(range(len(shares)), [printable(n)[:30] for n in shares], parse_math=False)
+    axes.set(xlabel=measure, xlim=(0, 1), ylim=(len(shares), -1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.suptitle(title, size=10, wrap=True)
+    save_figure(figure, path)
+
+
 def plot_corruptions(
     clean: float, by_level: Mapping[str, Sequence[float]], score: str, title: str, path: Path
 ) -> None:

@@ -67,8 +67,8 @@ class Confidence(nn.Module):
 
     @staticmethod
     def of(run: Run) -> Confidence | None:
-        """None for a run that has not finished, or is of format 1."""
-        if not run.finished or run.record.format == 1:
+        """None for a run that has not finished, or has none."""
+        if not (run.finished and run.is_calibrated):
             return None
         tensors, _ = tensor_files.load(run.path / CONFIDENCE)
         try:

@@ -109,6 +109,13 @@ class Run:
         return [self.path / f"fold-{fold}" for fold in range(1, count + 1)]
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether it has a `Confidence` once it has finished."""
+        return (
+            self.record.format > 1 and self.settings.task == "classify" and not self.record.imported
+        )
+
+    @property
     def finds_up_axis(self) -> bool:
         """Whether it has seen none of a user's data, and so cannot know which way theirs is up."""
         return self.record.up is None and self.record.format > 1

@@ -19,6 +19,8 @@ class Record(BaseModel):
         format: The version that the run was written in. `migrations` fills in what it lacks.
         settings: Complete, so that the run does not depend on defaults.
         classes: The name of each of the model's outputs.
+        codes: If it labels points, the codes that each class has in the training data.
+        imported: The name of the file that its weights are from, if it was not trained here.
         axes: The up axis that each file suffix was read with. `""` stands for arrays.
         up: The axis of every new file and array. None if the run had no data of a user's.
         features: The number of feature columns.
@@ -35,6 +37,8 @@ class Record(BaseModel):
     format: int = FORMAT
     settings: dict[str, Any]
     classes: list[str]
+    codes: list[list[int]] | None = None
+    imported: str | None = None
     axes: dict[str, str]
     up: str | None = None
     features: int

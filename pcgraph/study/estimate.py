@@ -4,7 +4,6 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from pcgraph.datasets import find_source
 from pcgraph.progress import SILENT, Progress
 from pcgraph.runs.weights import network_for
 from pcgraph.study.design import Study
@@ -12,7 +11,7 @@ from pcgraph.study.job import Job
 from pcgraph.study.plan import make_plan
 from pcgraph.study.running import missing_jobs
 from pcgraph.tasks import task_class
-from pcgraph.training.data import RunData
+from pcgraph.training.data import RunData, source_for
 from pcgraph.training.devices import choose_device
 from pcgraph.training.loop import Trainer
 from pcgraph.training.recording import new_record
@@ -43,7 +42,7 @@ def _seconds(jobs: list[Job], here: bool) -> float:
     settings = jobs[0].settings.replace(compile=False)
     if not here:
         settings = settings.replace(device="auto", backend=None)
-    data = RunData.read(find_source(settings.data, settings.labels), settings)
+    data = RunData.read(source_for(settings), settings)
     splits = data.split(settings)
     network = network_for(settings, new_record(settings, data, splits))
     network.model.to(choose_device(settings.device, settings.backend))
@@ -57,7 +56,10 @@ def _seconds(jobs: list[Job], here: bool) -> float:
     # In clouds trained on. N folds, each on all but a part, and a last run add up to N whole runs.
     tested, runs = len(splits.test), 1 if settings.fold else settings.folds or 1
     watched = len(splits.val or ()) + tested * (settings.select == "best-test")
-    epoch = runs * (len(splits.fit) * (1 + settings.refit) + _SCORING_SHARE * watched)
+    epoch = runs * (
+        len(trainer.loader) * trainer.loader.batch_size * (1 + settings.refit)
+        + _SCORING_SHARE * watched
+    )
     finish = _SCORING_SHARE * tested * (1 + jobs[0].corruptions * len(CORRUPTIONS) * len(LEVELS))
     clouds = sum(epoch * ((settings.epochs or 0) - job.epochs_done) + finish for job in jobs)
     return clouds * min(steps) / trainer.loader.batch_size

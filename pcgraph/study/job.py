@@ -11,7 +11,6 @@ from typing import Any
 from pcgraph import files
 from pcgraph.config.plugins import pack_registrations, unpack_registrations
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import find_source
 from pcgraph.inference.held_out import HeldOut, load_held_out
 from pcgraph.inference.predictor import Predictor
 from pcgraph.inference.robustness import under_corruption
@@ -19,6 +18,7 @@ from pcgraph.progress import SILENT
 from pcgraph.runs.folder import HISTORY, METRICS, RECORD, read_json, write_json
 from pcgraph.training import fit
 from pcgraph.training.allocator import keep_freed_pages
+from pcgraph.training.data import source_for
 
 MEASURES = "measures.json"
 
@@ -68,7 +68,7 @@ class Job:
             if (self.path / RECORD).exists():
                 fit.resume(self.path, SILENT, self.settings.device)
             else:
-                source = find_source(self.settings.data, self.settings.labels)
+                source = source_for(self.settings)
                 fit.start(self.settings, source, self.path)
             predictor = Predictor(self.path, self.settings.device, self.settings.backend)
             held_out = load_held_out(predictor)

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 
 from pcgraph.config.checks import check_together
 from pcgraph.config.precedence import default_recipe, unused_options
-from pcgraph.config.recipes import epochs_for
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
 from pcgraph.progress import Progress
@@ -115,6 +114,8 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
             given = Settings.of(study.base | change)
             given = given.replace(**dict.fromkeys(unused_options(given) - never_used))
             settings = checker.checked(given)
+            if study.corruptions and settings.task != "classify":
+                raise InputError("Corruptions are for classifiers.")
             if not any(identity(settings.replace(seed=seed)) in folders for seed in study.seeds):
                 check_together(settings)  # a cell that has begun is past refusing
         except InputError as error:
@@ -144,8 +145,9 @@ def _with_default_recipe(study: Study, progress: Progress) -> Study:
     """One choice for all cells, kept in `base`, so that a factor changes nothing but itself."""
     cells = [study.base | change for change in study.cells().values()]
     with suppress(InputError):  # the cell's own check will report it
-        own_data = resolve(Settings.of(cells[0]), progress)[1].any_heading
-        if recipe := default_recipe({name for cell in cells for name in cell}, own_data):
+        source = resolve(Settings.of(cells[0]), progress)[1]
+        named = {name for cell in cells for name in cell}
+        if recipe := default_recipe(named, source.any_heading, source.task):
             return study.model_copy(update={"base": study.base | {"recipe": recipe}})
     return study
 
@@ -155,7 +157,7 @@ class _Checker:
 
     def __init__(self, progress: Progress, here: bool) -> None:
         self.progress, self.here = progress, here
-        self.records: dict[tuple[Any, ...], tuple[Record, int]] = {}  # with its clouds
+        self.records: dict[tuple[Any, ...], tuple[Record, int]] = {}  # with its usual epochs
 
     def checked(self, given: Settings) -> Settings:
         """The complete settings, with the default points and epochs fitted to the data."""
@@ -170,9 +172,9 @@ class _Checker:
                 data, settings = data.with_fewer_points(settings)
             task_class(settings)(settings, data.clouds.classes).check(data.clouds)
             check_points(settings, data.clouds)
-            self.records[key] = new_record(settings, data, data.split(settings)), len(data.clouds)
-        record, clouds = self.records[key]
-        epochs = settings.epochs or epochs_for(clouds)
+            self.records[key] = new_record(settings, data, data.split(settings)), data.usual_epochs
+        record, usual_epochs = self.records[key]
+        epochs = settings.epochs or usual_epochs
         settings = settings.replace(points=record.settings["points"], epochs=epochs)
         with torch.device("meta"):  # which allocates nothing
             network_for(settings, record)

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+import torch_geometric.nn as pyg
 from torch import Tensor
 
 from pcgraph.config.registry import TASKS, imported
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
+from pcgraph.datasets.loader import DeviceClouds, Loader
 from pcgraph.models.base import Outputs
+from pcgraph.models.network import Network
 from pcgraph.reporting.intervals import Interval, interval_text
 from pcgraph.reporting.tables import Table
 from pcgraph.transforms import CloudBatch
@@ -46,6 +49,11 @@ class Task(ABC):
     def __init__(self, settings: Settings, classes: Sequence[str]) -> None:
         self.settings, self.classes = settings, list(classes)
 
+    @classmethod
+    def variant(cls, settings: Settings) -> type["Task"]:
+        """The subclass for these settings, if they change the scores."""
+        return cls
+
     @property
     def criterion(self) -> str:
         """The key of the score that chooses the best epoch."""
@@ -61,17 +69,46 @@ class Task(ABC):
     def loss(self, dataset: CloudDataset, device: torch.device) -> Callable[..., Tensor]:
         """For training on `dataset`: from a batch's logits and its `y` to their mean loss."""
 
-    @abstractmethod
     def inherit_head(
         self, model: torch.nn.Module, weights: dict[str, Tensor], classes: Sequence[str]
     ) -> dict[str, Tensor]:
-        """`weights`, which are for other `classes`, with a head that fits `model`."""
+        """`weights`, which are for other `classes`, with a head that fits `model`.
+
+        The last layer keeps its rows for the classes of the same name.
+        """
+        own, weights = model.state_dict(), dict(weights)
+        linear = [
+            name
+            for name, part in getattr(model, "head", model).named_modules(
+                prefix="head" if hasattr(model, "head") else ""
+            )
+            if isinstance(part, torch.nn.Linear | pyg.Linear)
+        ]
+        for key in (f"{name}.{kind}" for name in linear[-1:] for kind in ("weight", "bias")):
+            if key not in own or key not in weights or len(own[key]) != len(self.classes):
+                continue
+            if weights[key].shape[1:] == own[key].shape[1:]:
+                rows = dict(zip(classes, weights[key], strict=False))
+                pairs = zip(self.classes, own[key].cpu(), strict=True)
+                weights[key] = torch.stack([rows.get(name, row) for name, row in pairs])
+        return weights
+
+    def loader(
+        self, dataset: CloudDataset, device: torch.device, rank: int, world_size: int
+    ) -> Loader:
+        """This process's training batches."""
+        return Loader(dataset, self.settings, device, rank, world_size)
 
     # Scoring.
 
     @abstractmethod
     def outcomes(self, logits: Tensor, batch: CloudBatch) -> Tensor:
         """`[clouds, any]` float32, on the batch's device and without waiting for it."""
+
+    def scored(self, network: Network, clouds: DeviceClouds, chosen: Tensor) -> Tensor:
+        """The outcomes of the clouds at the places `chosen`, as a test scores them."""
+        batch = clouds[chosen]
+        return self.outcomes(network(batch).logits, batch)
 
     @abstractmethod
     def summary(self, outcomes: Tensor) -> Summary:
@@ -138,4 +175,4 @@ def selection_note(summary: Summary) -> str:
 
 def task_class(settings: Settings) -> type[Task]:
     """The task that `settings` name."""
-    return imported(TASKS[settings.task].code)
+    return imported(TASKS[settings.task].code).variant(settings)

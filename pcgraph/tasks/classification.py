@@ -9,7 +9,6 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-import torch_geometric.nn as pyg
 from torch import Tensor
 
 from pcgraph.config.registry import LOSSES
@@ -82,7 +81,7 @@ class Classification(Task):
         if self.settings.balance != "weigh":
             return lambda logits, y: losses(logits, y).mean()
         # Every class gets the same total weight, and the mean weight of a cloud stays 1.
-        counts = torch.bincount(dataset.y, minlength=len(self.classes))
+        counts = dataset.class_counts()
         weights = (len(dataset) / (counts.clamp(min=1) * counts.count_nonzero())).to(device)
 
         def weighted(logits: Tensor, y: Tensor) -> Tensor:
@@ -91,27 +90,6 @@ class Classification(Task):
             return (each * weights[y]).mean()
 
         return weighted
-
-    def inherit_head(
-        self, model: torch.nn.Module, weights: dict[str, Tensor], classes: Sequence[str]
-    ) -> dict[str, Tensor]:
-        """The last layer keeps its rows for the classes of the same name."""
-        own, weights = model.state_dict(), dict(weights)
-        linear = [
-            name
-            for name, part in getattr(model, "head", model).named_modules(
-                prefix="head" if hasattr(model, "head") else ""
-            )
-            if isinstance(part, torch.nn.Linear | pyg.Linear)
-        ]
-        for key in (f"{name}.{kind}" for name in linear[-1:] for kind in ("weight", "bias")):
-            if key not in own or key not in weights or len(own[key]) != len(self.classes):
-                continue
-            if weights[key].shape[1:] == own[key].shape[1:]:
-                rows = dict(zip(classes, weights[key], strict=False))
-                pairs = zip(self.classes, own[key].cpu(), strict=True)
-                weights[key] = torch.stack([rows.get(name, row) for name, row in pairs])
-        return weights
 
     def outcomes(self, logits: Tensor, batch: CloudBatch) -> Tensor:
         log_probabilities, y = logits.float().log_softmax(1), batch["y"]

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from pcgraph.config.recipes import epochs_for, epochs_for_points
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset, identical_shapes
+from pcgraph.datasets import CloudDataset, find_source, identical_shapes
 from pcgraph.datasets import splits as splitting
 from pcgraph.datasets.dataset import TEST, VAL
+from pcgraph.datasets.point_dataset import dataset_of
 from pcgraph.datasets.sources.base import Request, Source
 from pcgraph.datasets.splits import TEST_SHARE, Splits, groups_of, own_split
 from pcgraph.errors import InputError, listing
@@ -18,7 +20,7 @@ from pcgraph.progress import SILENT, Progress
 from pcgraph.runs import migrations
 from pcgraph.runs.folder import Run
 from pcgraph.runs.record import read_hashes
-from pcgraph.transforms import Preparation
+from pcgraph.transforms.point_preparation import preparation_for
 
 NOTHING_SEEN = np.empty(0, np.uint64)
 
@@ -28,10 +30,12 @@ def data_key(settings: Settings) -> tuple[Any, ...]:
     chosen = settings.data, settings.labels, settings.columns, settings.classes, settings.up
     return (
         *chosen,
+        settings.ignore,
+        settings.categories,
         settings.skip_bad,
         settings.legacy_reading,
         settings.sampling,
-        Preparation.of(settings),
+        preparation_for(settings),
     )
 
 
@@ -42,12 +46,18 @@ def split_key(settings: Settings) -> tuple[Any, ...]:
 
 def request_for(settings: Settings, progress: Progress = SILENT) -> Request:
     """How complete `settings` have their data read."""
-    stored = Preparation.of(settings)
+    stored = preparation_for(settings)
     if settings.sampling != "fixed":  # keep as many again to draw from
         stored = replace(stored, points=2 * stored.points)
     remembered, legacy = _inherits_columns(settings), settings.legacy_reading
     columns = replace(Columns.parse(settings.columns), remembered=remembered, legacy=legacy)
-    return Request(stored, settings.classes, settings.up, columns, settings.skip_bad, progress)
+    request = Request(stored, settings.classes, settings.up, columns, settings.skip_bad, progress)
+    return replace(request, ignore=settings.ignore, categories=settings.categories)
+
+
+def source_for(settings: Settings, progress: Progress = SILENT) -> Source:
+    """The data that complete `settings` name."""
+    return find_source(settings.data, settings.labels, progress, settings.task)
 
 
 def _inherits_columns(settings: Settings) -> bool:
@@ -72,7 +82,7 @@ class RunData:
     def read(source: Source, settings: Settings, request: Request | None = None) -> "RunData":
         """Prepare the clouds for a model with these complete `settings`."""
         request = request or request_for(settings)
-        clouds = CloudDataset(source.read(request), Preparation.of(settings))
+        clouds = dataset_of(source.read(request), preparation_for(settings))
         return RunData(source, request, clouds)
 
     def split(self, settings: Settings, seen: np.ndarray = NOTHING_SEEN) -> Splits:
@@ -122,13 +132,22 @@ class RunData:
         same = migrations.fingerprint(splits, run.record.format) == run.record.fingerprint
         return splits if same else None
 
+    @property
+    def usual_epochs(self) -> int:
+        """For a recipe that sizes them to the data."""
+        clouds = self.clouds
+        if clouds.catalog.scheme is None:
+            return epochs_for(len(clouds))
+        limit = None if getattr(clouds.preparation, "grid", 0) else clouds.preparation.points
+        return epochs_for_points(int(clouds.sizes.clip(0, limit).sum()))
+
     def with_fewer_points(self, settings: Settings) -> tuple["RunData", Settings]:
         """Lower `settings.points`, which was only a default, if no cloud has that many."""
         largest = self.clouds.largest_offered
         if not 0 < largest < (settings.points or 0):
             return self, settings
         settings = settings.replace(points=largest)
-        clouds = CloudDataset(self.clouds.catalog, Preparation.of(settings))
+        clouds = dataset_of(self.clouds.catalog, preparation_for(settings))
         return replace(self, clouds=clouds), settings
 
 
@@ -176,10 +195,12 @@ def describe(data: RunData, splits: Splits, settings: Settings, progress: Progre
     classes, catalog = data.clouds.classes, data.clouds.catalog
     axes = ", ".join(f"{suffix} {axis} up".strip() for suffix, axis in catalog.axes.items())
     progress.note(f"Data: {data.source.title}")
+    size = f"of up to {settings.points:,} points"
+    if settings.grid:
+        size = f"as scenes, in crops of {settings.points:,} points on a grid of {settings.grid:g}"
     progress.note(
         f"{len(classes)} classes; {len(splits.fit):,} training, {len(splits.val or ()):,} "
-        f"validation and {len(splits.test):,} test clouds of up to "
-        f"{settings.points:,} points; {axes}"
+        f"validation and {len(splits.test):,} test clouds {size}; {axes}"
     )
     if settings.features:
         progress.note(f"Features: {', '.join(settings.features)} ({data.clouds.width} columns)")
@@ -191,11 +212,12 @@ def describe(data: RunData, splits: Splits, settings: Settings, progress: Progre
         progress.note(
             f"Left out of the test: {lost:,} clouds that were trained on, or their groups."
         )
-    if not splits.fit.preparation.keeps_size and (sizes := _telling_sizes(splits.fit)):
+    by_cloud = catalog.scheme is None
+    if by_cloud and not splits.fit.preparation.keeps_size and (sizes := _telling_sizes(splits.fit)):
         progress.note(f"{sizes} The model does not see size, unless you pass --features size.")
-    trained = set(splits.fit.y.unique().tolist())
-    if untrained := [name for number, name in enumerate(classes) if number not in trained]:
-        progress.note(f"No training clouds: {listing(untrained)}")
+    counts = splits.fit.class_counts().tolist()
+    if untrained := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        progress.note(f"No training {'clouds' if by_cloud else 'points'}: {listing(untrained)}")
     pairs = ("Test", splits.test, splits.train), ("Validation", splits.val, splits.fit)
     for name, scored, learnt in pairs:
         if scored is not None:

@@ -10,12 +10,13 @@ from pcgraph.config.settings import Settings
 from pcgraph.datasets import find_source
 from pcgraph.datasets.sources.base import Source
 from pcgraph.datasets.sources.pyg import PyGData, PyGSource
-from pcgraph.errors import InputError
-from pcgraph.io.columns import ALL_OTHERS, Columns
+from pcgraph.errors import InputError, did_you_mean
+from pcgraph.io.columns import Columns
 from pcgraph.progress import SILENT, Progress
 from pcgraph.runs.folder import Run
+from pcgraph.transforms.point_preparation import ABOVE_GROUND, PLACE
 
-_INHERITED = ("model", "points", "normalize", "features", "scale_features")
+_INHERITED = ("model", "points", "normalize", "features", "scale_features", "task", "grid")
 
 
 def resolve(
@@ -46,6 +47,10 @@ def resolve(
         given["data"] = absolute(given["data"])
     if settings.init is not None:
         earlier = Run(settings.init)
+        if given.get("task", earlier.settings.task) != earlier.settings.task:
+            raise InputError(
+                f"--init: {earlier.path} was trained to {earlier.settings.task}, not to {given['task']}."
+            )
         given = _inherited(earlier) | given | {"init": str(earlier.path.resolve())}
         if sorted(given["features"]) == sorted(earlier.settings.features or ()):
             given["features"] = earlier.settings.features  # in the order that its weights expect
@@ -53,15 +58,32 @@ def resolve(
     check_names(settings)
     Columns.parse(settings.columns)
 
-    source: Source
-    if data is None:
-        source = find_source(settings.data, settings.labels, progress)
-    else:
-        source = PyGSource(data)
-        given.setdefault("features", (ALL_OTHERS,) if source.has_features else ())
-    if choose_recipe and (recipe := default_recipe(named, source.any_heading)):
+    task = given.get("task")
+    if task is None and "model" in given and len(tasks := MODELS[settings.model].builders) == 1:
+        (task,) = tasks
+    source = (
+        find_source(settings.data, settings.labels, progress, task)
+        if data is None
+        else PyGSource(data, task)
+    )
+    given = _suited(source, given)
+    if choose_recipe and (recipe := default_recipe(named, source.any_heading, source.task)):
         given["recipe"] = recipe
     return with_defaults(given, source.any_heading), source
+
+
+def _suited(source: Source, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, over what the data suggests."""
+    suggested = source.suggested(given)
+    for name in given.get("categories", ()):
+        if name not in (known := suggested.get("categories", ())):
+            hint = did_you_mean(name, known) if known else "Only ShapeNetPart has categories."
+            raise InputError(f"The data has no category {name!r}. {hint}")
+    given = {"task": source.task} | suggested | given
+    features = given.get("features", ())
+    if given.get("grid") and not {ABOVE_GROUND, PLACE} & set(features):
+        given["features"] = *features, ABOVE_GROUND
+    return given
 
 
 def _inherited(earlier: Run) -> dict[str, Any]:

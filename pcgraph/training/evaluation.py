@@ -22,8 +22,7 @@ def evaluate(
     own = list(islice(clouds.dataset.chunks(), world.rank, None, world.size))
     outcomes = None
     for chosen in own or [torch.arange(1)]:
-        batch = clouds[chosen]
-        found = task.outcomes(network(batch).logits, batch)
+        found = task.scored(network, clouds, chosen)
         if outcomes is None:
             outcomes = found.new_zeros(len(clouds.dataset), found.size(1))
         if own:

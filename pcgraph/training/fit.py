@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pcgraph import files
 from pcgraph.config.checks import check_together
-from pcgraph.config.recipes import epochs_for
 from pcgraph.config.settings import Settings
-from pcgraph.datasets import CloudDataset, find_source
+from pcgraph.datasets import CloudDataset
 from pcgraph.datasets.loader import DeviceClouds
+from pcgraph.datasets.point_dataset import dataset_of
 from pcgraph.datasets.sources.base import Source
 from pcgraph.datasets.sources.pyg import PyGData, PyGSource
 from pcgraph.datasets.splits import Splits
@@ -35,6 +35,7 @@ from pcgraph.training.data import (
     describe,
     request_for,
     seen_by,
+    source_for,
 )
 from pcgraph.training.defaults import resolve
 from pcgraph.training.devices import choose_device
@@ -60,7 +61,7 @@ def train(
         progress: Hears what is going on. By default nothing is shown.
         data: In place of `settings.data`, a PyG dataset or a list of `Data`, or a dict of them for
             `"train"`, `"val"` and `"test"`. Each has `pos` (`[points, 3]`), `y` (one class, as a
-            number or a name), and perhaps `x` (`[points, features]`), `face` and `group`.
+            number or a name, or a number for each point), and perhaps `x` (`[points, features]`), `face` and `group`.
 
     Returns:
         The finished run. Its `metrics` has the scores.
@@ -91,7 +92,7 @@ def start(
         if fewer_points:
             data, settings = data.with_fewer_points(settings)
             check_together(settings)
-        settings = settings.replace(epochs=settings.epochs or epochs_for(len(data.clouds)))
+        settings = settings.replace(epochs=settings.epochs or data.usual_epochs)
         return _Fit(data, world, device, progress).begin(settings, path)
 
 
@@ -119,9 +120,9 @@ def resume(
     settings = run.settings
     with joined(choose_device(device or settings.device, settings.backend)) as (world, chosen):
         if data is None:
-            source = find_source(settings.data, settings.labels, progress)
+            source = source_for(settings, progress)
         else:
-            source = PyGSource(data)
+            source = PyGSource(data, settings.task)
         read = RunData.read(source, settings, request_for(settings, progress))
         return _Fit(read, world, chosen, progress).go_on(run)
 
@@ -182,7 +183,7 @@ class _Fit:
 
     def _check(self, task: Task, splits: Splits) -> None:
         task.check(splits.fit)
-        if min(task.settings.batch_size, len(splits.fit)) < self.world.size:
+        if task.loader(splits.fit, self.device, 0, 1).batch_size < self.world.size:
             raise InputError(f"A batch needs a cloud for each of the {self.world.size} processes.")
 
     def _finish(self, run: Run, splits: Splits, network: Network, task: Task) -> Run:
@@ -193,7 +194,7 @@ class _Fit:
         network.model.to(self.device)
         checkpoint = Phases(run, network, task, self.world, logger).finish(splits)
 
-        if run.record.format > 1:  # an earlier one ends as it would have in its own release
+        if run.is_calibrated:
             confidence = calibrate(network, run.settings, splits, run.finds_up_axis)
             network = replace(network, temperature=float(confidence.temperature))
             if self.world.is_main:
@@ -240,5 +241,5 @@ def _pooled(folds: list[tuple[CloudDataset, Tensor]]) -> tuple[CloudDataset, Ten
     """The folds' test clouds and outcomes together, fold by fold."""
     tests = [test for test, _ in folds]
     numbers = np.concatenate([test.numbers for test in tests])
-    pooled = CloudDataset(tests[0].catalog, tests[0].preparation, numbers)
+    pooled = dataset_of(tests[0].catalog, tests[0].preparation, numbers)
     return pooled, torch.cat([outcomes for _, outcomes in folds])

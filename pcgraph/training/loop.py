@@ -11,7 +11,6 @@ from torch import Tensor
 from pcgraph.config.registry import LOSSES, MODELS
 from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset
-from pcgraph.datasets.loader import Loader
 from pcgraph.errors import NonFiniteError
 from pcgraph.models import PointClassifier
 from pcgraph.models.network import Network
@@ -47,7 +46,7 @@ class Trainer:
         self.network, self.task, self.world = network, task, world
         self.settings: Settings = task.settings
         model, device = network.model, network.device
-        self.loader = Loader(dataset, self.settings, device, world.rank, world.size)
+        self.loader = task.loader(dataset, device, world.rank, world.size)
         self.optimizer = build_optimizer(self.settings, model)
         objective = _Objective(model, task.loss(dataset, device))
         self.objective: Any = world.parallel(objective, self.loader.own, self.loader.batch_size)
@@ -55,7 +54,7 @@ class Trainer:
             self.objective = torch.compile(self.objective)
         # A user's own model or loss may draw or count in Python, which a graph would freeze.
         built_in = self.settings.model in MODELS.built_in and self.settings.loss in LOSSES.built_in
-        replays = device.type == "cuda" and world.size == 1 and built_in
+        replays = device.type == "cuda" and world.size == 1 and built_in and not self.settings.grid
         self.replay = Replay(model.parameters()) if replays else None
         # A constant, such as an attention mask, may be infinite on purpose.
         self._constants = self._not_finite()

@@ -25,11 +25,13 @@ def new_record(
 ) -> Record:
     """`seen` has the hashes of the clouds that the first weights were trained on."""
     axes, (mean, std) = data.clouds.catalog.axes, _feature_statistics(settings, splits.fit)
+    scheme = data.clouds.catalog.scheme
     return Record(
         settings=settings.given(),
         classes=data.clouds.classes,
         axes=axes,
-        up=_up_axis(axes) if data.source.any_heading or "" not in axes else None,
+        codes=scheme and list(scheme.codes.values()),
+        up=_up_axis(axes) if data.source.any_heading or scheme or "" not in axes else None,
         features=data.clouds.width,
         feature_mean=mean,
         feature_std=std,

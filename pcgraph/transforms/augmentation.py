@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import torch.nn.functional as F
+
 from pcgraph.config.registry import AUGMENTATIONS, SCANNING
 from pcgraph.config.settings import Settings
 from pcgraph.errors import InputError
@@ -21,6 +23,12 @@ def tilt(batch: CloudBatch, tilt_limit: float = 10.0) -> CloudBatch:
     heading = batch.uniform(0, 2 * math.pi)
     lean = batch.uniform(math.cos(math.radians(tilt_limit)), 1).acos()
     return batch.rotated(heading).rotated(lean, axis=0).rotated(-heading)
+
+
+def mirror(batch: CloudBatch) -> CloudBatch:
+    """Reflect half of the clouds, from side to side along z."""
+    signs = (batch.uniform(0, 2, 1) < 1) * 2.0 - 1
+    return batch.scaled(F.pad(signs, (2, 0), value=1.0))
 
 
 def scale(batch: CloudBatch, scale_limit: float) -> CloudBatch:

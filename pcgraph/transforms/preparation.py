@@ -34,11 +34,16 @@ _TO_Y_UP = {
 }
 
 
-def turn_y_up(vectors: np.ndarray, up: str) -> np.ndarray:
-    """Rotate `[..., 3]` vectors so that their axis `up` becomes y."""
+def to_y_up(up: str) -> np.ndarray:
+    """The rotation of row vectors that takes the axis `up` to y."""
     if up not in _TO_Y_UP:
         raise InputError(f"Expected the up axis to be x, y or z, got {up!r}.")
-    return vectors if up == "y" else vectors @ _TO_Y_UP[up].astype(vectors.dtype)
+    return _TO_Y_UP[up]
+
+
+def turn_y_up(vectors: np.ndarray, up: str) -> np.ndarray:
+    """Rotate `[..., 3]` vectors so that their axis `up` becomes y."""
+    return vectors if up == "y" else vectors @ to_y_up(up).astype(vectors.dtype)
 
 
 def turned(batch: CloudBatch, up: str) -> CloudBatch:
@@ -123,13 +128,13 @@ class Preparation:
             samples = max(2 * self.points, 2048)
             columns = _sample_surface(columns, data.face.numpy(), samples, random)
 
-        rows = _farthest_order(columns["pos"], self.points)
+        rows = farthest_order(columns["pos"], self.points)
         columns = {key: values[rows].reshape(len(rows), -1) for key, values in columns.items()}
         centre = columns["pos"].mean(0)
         pos = columns["pos"] - centre
         size = float(np.linalg.norm(pos, axis=1).max() or 1)
         radius = size if self.normalize == "sphere" else 1
-        features = [_feature(key, columns[key], up) for key in self.attributes]
+        features = [as_feature(key, columns[key], up) for key in self.attributes]
         features += [np.full((len(pos), 1), np.log(size))] * (SIZE in self.features)
         values = np.hstack([turn_y_up(pos / radius, up), *features], dtype=np.float32)
 
@@ -179,7 +184,7 @@ class Preparation:
         return batch.normalized(rescale=self.normalize == "sphere")
 
 
-def _feature(name: str, values: np.ndarray, up: str) -> np.ndarray:
+def as_feature(name: str, values: np.ndarray, up: str) -> np.ndarray:
     """A missing normal, colour or intensity is zero. Other gaps are left for `FeatureScaling`."""
     values = turn_y_up(values, up) if name == "normal" else values
     return np.nan_to_num(values, posinf=0, neginf=0) if name in STANDARD else values
@@ -208,7 +213,7 @@ def _sample_surface(
     return sampled
 
 
-def _farthest_order(pos: np.ndarray, count: int) -> np.ndarray:
+def farthest_order(pos: np.ndarray, count: int) -> np.ndarray:
     """Starts from the point farthest from the centre, so that the file's order does not matter."""
     centred = pos - np.einsum("ij->j", pos) / len(pos)
     squares = np.einsum("ij,ij->i", centred, centred)

@@ -1,8 +1,9 @@
 """What every kind of data is asked for, and what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class Request:
         skip_bad: Whether to leave out unreadable files instead of stopping.
         progress: Hears how far the work is, and what is left out.
         file_axis: A suffix's up axis, where neither `up` nor the layout gives one.
+        ignore: The points' labels that are left out of the classes.
+        categories: For parts, the kinds of shape to keep.
     """
 
     preparation: Preparation = field(default_factory=Preparation)
@@ -39,6 +42,13 @@ class Request:
     skip_bad: bool = False
     progress: Progress = SILENT
     file_axis: Callable[[str], str] = usual_up_axis
+    ignore: tuple[str, ...] | None = None
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def target(self) -> str | None:
+        """The field that holds the points' labels, if the user named one."""
+        return getattr(self.preparation, "target", None)
 
     @property
     def reading(self) -> Columns:
@@ -78,11 +88,17 @@ class Source:
         title: What it is, in a few words.
         any_heading: Whether shapes face any way, so that training should rotate them.
         up: The up axis that its layout fixes, if any.
+        task: What its labels are for.
     """
 
     title: str
     any_heading: bool = False
     up: str | None = None
+    task: str = "classify"
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that suit the data. Those that the user has `given` take their place."""
+        return {}
 
     def read(self, request: Request) -> Catalog:
         """Prepare the clouds, or find them in the cache."""

@@ -64,7 +64,7 @@ class _Names(Sequence[str]):
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def opened(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, locking=False) as file:
             yield file
@@ -74,7 +74,7 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _array(file: h5py.File, key: str) -> h5py.Dataset:
+def array_of(file: h5py.File, key: str) -> h5py.Dataset:
     if not isinstance(found := file.get(key), h5py.Dataset):
         raise InputError(f"It has no {key!r} array. It has {', '.join(file) or 'nothing'}.")
     return found
@@ -82,7 +82,7 @@ def _array(file: h5py.File, key: str) -> h5py.Dataset:
 
 def _shape(file: h5py.File) -> tuple[int, int, int]:
     """Clouds, points and columns. A file may also hold one cloud, as `[points, columns]`."""
-    data = _array(file, "data")
+    data = array_of(file, "data")
     shape = (1, *data.shape) if data.ndim == 2 else data.shape
     if len(shape) != 3 or not shape[1] or shape[2] < 3 or data.dtype.kind not in "fiu":
         raise InputError(
@@ -99,7 +99,7 @@ def _shape(file: h5py.File) -> tuple[int, int, int]:
 def _per_cloud(file: h5py.File, key: str) -> np.ndarray:
     """`[clouds]` whole numbers or strings, from an array of them or from one-hot rows."""
     clouds, points, _ = _shape(file)
-    array = _array(file, key)
+    array = array_of(file, key)
     if array.size != clouds:
         if array.ndim == 2 and len(array) == clouds and array.shape[1] != points:
             rows = array[()]
@@ -120,7 +120,7 @@ def holds_a_set(path: Path) -> bool:
     """Whether this is an HDF5 file with labels of its own, and not just one cloud."""
     if path.suffix.lower() not in SUFFIXES or not h5py.is_hdf5(path):
         return False
-    with _opened(path) as file:
+    with opened(path) as file:
         return "label" in file and "data" in file
 
 
@@ -128,19 +128,19 @@ def count_clouds(path: Path) -> int:
     """The number of clouds in an HDF5 file's `data` if that is `[clouds, ...]`, and else 0."""
     if path.suffix.lower() not in SUFFIXES or not h5py.is_hdf5(path):
         return 0
-    with _opened(path) as file:
+    with opened(path) as file:
         return _shape(file)[0] if getattr(file.get("data"), "ndim", 0) == 3 else 0
 
 
 def read_cloud(path: Path, number: int) -> np.ndarray:
     """One of them, `[points, columns]`."""
-    with _opened(path) as file:
+    with opened(path) as file:
         return file["data"][number]
 
 
 def read_labelled(path: Path, classes: int) -> tuple[torch.Tensor, torch.Tensor]:
     """A whole file as it is: `[clouds, points, 3]`, and `[clouds]` labels below `classes`."""
-    with _opened(path) as file:
+    with opened(path) as file:
         y = _per_cloud(file, "label")
         _check_range(y, classes)
         return torch.from_numpy(file["data"][:, :, :3]).float(), torch.from_numpy(y)
@@ -172,7 +172,7 @@ class HDF5Source(Source):
         blocks, names, labels, splits = [], _Names(), [], []
         groups: list[object] = []
         for path, split in self.splits.items():
-            with _opened(path) as file:
+            with opened(path) as file:
                 clouds, points, columns = _shape(file)
                 labels.append(_per_cloud(file, "label"))
                 if self.classes is not None and labels[-1].dtype.kind == "i":
@@ -225,13 +225,16 @@ class HDF5Source(Source):
         return request.preparation, request.columns
 
     def _read_block(self, block: _Block, request: Request, up: str) -> list[StoredCloud]:
-        with _opened(block.path) as file:
+        with opened(block.path) as file:
             rows = slice(block.start, block.stop) if file["data"].ndim == 3 else ()
             data = file["data"][rows].reshape(-1, *_shape(file)[1:])
             beside = {}  # features that have arrays of their own
             for name in request.preparation.attributes:
                 if key := next((key for key in (name, f"{name}s") if key in file), None):
-                    if _array(file, key).shape[: file["data"].ndim - 1] != file["data"].shape[:-1]:
+                    if (
+                        array_of(file, key).shape[: file["data"].ndim - 1]
+                        != file["data"].shape[:-1]
+                    ):
                         raise InputError(f"Expected {key!r} to have a row for each point.")
                     beside[name] = file[key][rows].reshape(*data.shape[:2], -1)
             return self._prepare(data, beside, request, up)

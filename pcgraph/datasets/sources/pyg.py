@@ -10,6 +10,7 @@ import shutil
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 from uuid import uuid4
@@ -23,11 +24,17 @@ from pcgraph import files
 from pcgraph.cache import cache_folder, cannot_write, digest
 from pcgraph.config.data_names import FROM_PYTHON
 from pcgraph.datasets.dataset import SPLITS, TRAIN, Catalog, Provenance
+from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.shards import StoreWriter
 from pcgraph.datasets.sources.base import Request, Source, check_widths, number_groups
+from pcgraph.datasets.sources.points import codes_in, usual_grid
 from pcgraph.datasets.store import NO_CLOUD, StoredCloud, short_hash
 from pcgraph.errors import InputError
 from pcgraph.io.cloud import from_data, to_data
+from pcgraph.io.columns import ALL_OTHERS, Columns
+from pcgraph.io.labels import with_labels
+from pcgraph.transforms import Preparation
+from pcgraph.transforms.point_preparation import PointPreparation
 
 PyGData: TypeAlias = Sequence[Data] | Dataset | Mapping[str, Sequence[Data] | Dataset]
 
@@ -39,8 +46,8 @@ class SavedSource(Source):
 
     title, any_heading = "the clouds that were passed from Python", True
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, task: str = "classify") -> None:
+        self.name, self.task = name, task
 
     @property
     def folder(self) -> Path:
@@ -70,13 +77,22 @@ class SavedSource(Source):
             None if set(saved["splits"]) <= {TRAIN} else np.array(saved["splits"], np.int8),
             None if set(saved["groups"]) <= {None} else number_groups(saved["groups"]),
         )
+        if self.task == "segment":
+            scheme = Scheme.found(codes_in(store), dict(enumerate(saved["point_classes"])))
+            scheme = scheme.chosen(request.classes, request.ignore)
+            return replace(catalog, classes=scheme.classes, scheme=scheme)
         return catalog.with_classes(request.choose_classes(catalog.classes))
+
+
+def _key(preparation: Preparation) -> list[Any]:
+    grid = [preparation.grid] if isinstance(preparation, PointPreparation) else []
+    return [preparation.normalize, preparation.outliers, *preparation.features, *grid]
 
 
 def _serves(saved: dict[str, Any], request: Request) -> bool:
     """Whether the saved clouds are what `request` would make. Whole ones fit more `points`."""
     wanted = request.preparation
-    same = [wanted.normalize, wanted.outliers, *wanted.features] == saved["preparation"]
+    same = _key(wanted) == saved["preparation"]
     whole = saved["largest"] < saved["points"] and saved["largest"] <= wanted.points
     return (
         same and (whole or wanted.points == saved["points"]) and request.up in (None, saved["up"])
@@ -86,7 +102,8 @@ def _serves(saved: dict[str, Any], request: Request) -> bool:
 class PyGSource(SavedSource):
     """A PyG dataset or a list of `Data`, or a dict of them by split. `read` sets its `name`."""
 
-    def __init__(self, data: PyGData) -> None:
+    def __init__(self, data: PyGData, task: str | None = None) -> None:
+        """Without a `task`, it is to segment if the first cloud has a `y` for each point."""
         super().__init__(FROM_PYTHON)
         self.parts: dict[str, Any] = dict(data) if isinstance(data, Mapping) else {"train": data}
         for split, part in self.parts.items():
@@ -100,12 +117,18 @@ class PyGSource(SavedSource):
                 )
         if not any(len(part) for s, part in self.parts.items() if SPLITS[s] == TRAIN):
             raise InputError("data: there are no training clouds.")
-
-    @property
-    def has_features(self) -> bool:
-        """Whether the clouds have an `x`, going by the first."""
         with _seeded():
-            return getattr(next(self._items())[2], "x", None) is not None
+            self._first = next(self._items())[2]
+        y, pos = (np.shape(getattr(self._first, key, None)) for key in ("y", "pos"))
+        self.task = task or ("segment" if y[:1] == pos[:1] > (1,) else "classify")
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Going by the first cloud."""
+        has_features = getattr(self._first, "x", None) is not None
+        found: dict[str, Any] = {"features": (ALL_OTHERS,) if has_features else ()}
+        if self.task == "segment" and "grid" not in given:
+            found["grid"] = usual_grid(to_data(from_data(self._first, ()), Columns()))
+        return found
 
     def _items(self) -> Iterator[tuple[str, int, Any]]:
         for split, part in sorted(self.parts.items(), key=lambda pair: SPLITS[pair[0]]):
@@ -149,12 +172,18 @@ class PyGSource(SavedSource):
             # One of our own datasets has turned its clouds y up, and knows what its files had.
             known, part = Provenance.of(data), self.parts[split]
             try:
-                read = to_data(from_data(data, preparation.attributes), request.reading)
-                label = _label(
-                    data, known.classes if known else _class_names(part, number) or classes
-                )
+                given, named = from_data(data, preparation.attributes), _class_names(part, number)
+                label: int | str | None = 0
+                if self.task == "segment":
+                    codes = _values(data, request.target or "y")
+                    read = with_labels(given, codes, request.reading)
+                else:
+                    read = to_data(given, request.reading)
+                    label = _label(data, known.classes if known else named or classes)
                 origin = known.origin if known else _origin(part, number, data)
-                cloud = StoredCloud.of(read, preparation, "y" if known else up, origin)
+                cloud = StoredCloud.of(
+                    read, preparation, "y" if known else up, origin, self.task != "segment"
+                )
                 largest = max(largest, cloud.offered)
             except InputError as error:
                 problems.append(f"{place}: {error}")
@@ -186,8 +215,8 @@ class PyGSource(SavedSource):
             "axes": axes,
             "points": preparation.points,
             "largest": largest,
-            "preparation": [preparation.normalize, preparation.outliers, *preparation.features],
-        }
+            "preparation": _key(preparation),
+        } | ({"point_classes": classes} if self.task == "segment" else {})
 
 
 @contextmanager
@@ -229,11 +258,14 @@ def _origin(part: Any, number: int, data: Any) -> int:
     return short_hash(*(torch.as_tensor(values).double().numpy(force=True) for values in given))
 
 
+def _values(data: Any, key: str) -> np.ndarray:
+    if (values := getattr(data, key, None)) is None:
+        raise InputError(f"It has no {key!r}.")
+    return np.ravel(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
+
+
 def _label(data: Any, classes: list[str]) -> int | str:
-    y = getattr(data, "y", None)
-    if y is None:
-        raise InputError("It has no 'y'.")
-    values = np.ravel(y.numpy(force=True) if isinstance(y, torch.Tensor) else y)
+    values = _values(data, "y")
     if len(values) != 1:
         raise InputError(f"Expected 'y' to be the cloud's one class, got {len(values)} values.")
     if isinstance(label := values[0].item(), str):

@@ -3,11 +3,13 @@
 Three pairs share an outline and differ only in local detail.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from pcgraph.datasets.dataset import TEST, TRAIN, Catalog
+from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.sources.base import Request, Source
 from pcgraph.datasets.store import Store, StoredCloud, short_hash
 from pcgraph.errors import InputError
@@ -87,3 +89,45 @@ class ShapesSource(Source):
         labels = np.array([classes.index(name) for name, _ in members])
         splits = np.array([TRAIN if number < _TRAIN else TEST for _, number in members], np.int8)
         return Catalog(Store.in_memory(clouds), names, labels, classes, {"": "y"}, splits)
+
+
+_JOINED = "sphere", "tube", "torus", "box", "cone"
+
+
+def _join(number: int, points: int) -> StoredCloud:
+    """Three surfaces in a row, touching. Each point's label is its surface's kind."""
+    random = np.random.default_rng([len(_SURFACES), number])
+    kinds, member = random.integers(len(_JOINED), size=3), np.arange(points) % 3
+    pos = np.empty((points, 3))
+    for place, kind in enumerate(kinds):
+        shift = [1.7 * (place - 1), *random.uniform(-0.4, 0.4, 2)]
+        pos[member == place] = (
+            _make(_JOINED[kind], 3 * number + place, points)[member == place] + shift
+        )
+    values = np.column_stack([pos / 3, kinds[member]]).astype(np.float32)
+    return StoredCloud(values, short_hash(f"joined {number}".encode()))
+
+
+class JoinedShapesSource(ShapesSource):
+    """Likewise, with a label for each point."""
+
+    task = "segment"
+    title = "the built-in shapes, joined in threes (pass --data FOLDER for real data)"
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"grid": 0}
+
+    def read(self, request: Request) -> Catalog:
+        if (
+            request.preparation.features
+            or request.up not in (None, "y")
+            or getattr(request.preparation, "grid", 0)
+        ):
+            raise InputError("The built-in shapes are objects, are y up and have no features.")
+        numbers = range(5 * (_TRAIN + _TEST))
+        store = Store.in_memory([_join(number, request.preparation.points) for number in numbers])
+        scheme = Scheme.found(range(len(_JOINED)), dict(enumerate(_JOINED)))
+        scheme = scheme.chosen(request.classes, request.ignore)
+        splits = np.array([TRAIN if number < 5 * _TRAIN else TEST for number in numbers], np.int8)
+        names, labels = [f"joined {n}" for n in numbers], np.zeros(len(numbers), np.int64)
+        return Catalog(store, names, labels, scheme.classes, {"": "y"}, splits, scheme=scheme)

@@ -1,6 +1,7 @@
 """The CPU back end: Numba kernels for float32 and float64. `custom_ops` says what each returns."""
 
 from pcgraph.ops.moments import merge
+from pcgraph.ops.numba_backend.cells import grid_sample
 from pcgraph.ops.numba_backend.chained_maps import (
     activated_linear,
     activated_linear_backward,
@@ -44,6 +45,7 @@ __all__ = [
     "edge_max",
     "edge_max_backward",
     "farthest_points",
+    "grid_sample",
     "linear",
     "linear_backward",
     "linear_max",
