@@ -8,7 +8,7 @@ from pcgraph.version import __version__
 if TYPE_CHECKING:
     from pcgraph.config.plugins import register_augmentation, register_loss, register_model
     from pcgraph.config.settings import Settings
-    from pcgraph.inference.predictor import load
+    from pcgraph.inference.loading import load
     from pcgraph.nn import accelerate
     from pcgraph.nn.patching import patch_pyg
     from pcgraph.study.design import Study
@@ -37,7 +37,7 @@ _HOMES = {
     "Settings": "pcgraph.config.settings",
     "Study": "pcgraph.study.design",
     "accelerate": "pcgraph.nn",
-    "load": "pcgraph.inference.predictor",
+    "load": "pcgraph.inference.loading",
     "patch_pyg": "pcgraph.nn.patching",
     "register_augmentation": "pcgraph.config.plugins",
     "register_loss": "pcgraph.config.plugins",

@@ -1,5 +1,9 @@
 """Small data and settings that the tests make for themselves."""
 
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -30,6 +34,17 @@ QUADS = [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [
 
 def tiny(**changes):
     return Settings.of({key: v for key, v in (TINY | changes).items() if v is not None})
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *arguments]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    return subprocess.run(
+        command, env=loopback, check=True, timeout=240, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def as_options(**changes):

@@ -16,6 +16,7 @@ from pcgraph_cli.check import check
 from pcgraph_cli.compare import compare
 from pcgraph_cli.evaluate import evaluate
 from pcgraph_cli.export import export
+from pcgraph_cli.import_checkpoint import import_checkpoint
 from pcgraph_cli.options import GroupedHelp, with_settings
 from pcgraph_cli.predict import predict
 from pcgraph_cli.recipes import recipes
@@ -42,7 +43,7 @@ def _top(
         ),
     ] = False,
 ) -> None:
-    """Classify 3D point clouds with DGCNN, PointNet, PointNet++ and RS-CNN.
+    """Classify and segment 3D point clouds with DGCNN, PointNet, PointNet++ and RS-CNN.
 
     Every command takes --plugin FILE, a Python file that registers your own models, losses and
     augmentations.
@@ -60,6 +61,7 @@ def build_app() -> typer.Typer:
     )
     app.command(cls=GroupedHelp)(with_settings(train))
     app.command("eval")(evaluate)
+    app.command("import")(import_checkpoint)
     for command in (predict, compare, show, export, recipes, bench, check):
         app.command()(command)
     app.command("run", context_settings={"ignore_unknown_options": True})(run_script)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pcgraph.config.checks import check_data
+from pcgraph.errors import InputError
 from pcgraph.reporting.intervals import interval_text, wilson_interval
 from pcgraph.runs.folder import Run
 from pcgraph_cli import options
@@ -62,16 +63,17 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a run on its test set, overall and by class."""
-    Run(run)
+    if Run(run).settings.task != "classify" and (corruptions or modelnet_c):
+        raise InputError("Corruptions are for classifiers.")
     check_data(data, labels)
     options.check_plot(plot)
 
     from pcgraph.inference import robustness
     from pcgraph.inference.held_out import OtherData, load_held_out
-    from pcgraph.inference.predictor import Predictor
+    from pcgraph.inference.loading import predictor_for
 
     with shown(err) as progress:
-        predictor = Predictor(run, device, None, progress, outliers)
+        predictor = predictor_for(run, device, None, progress, outliers)
         other, task = OtherData(data, labels, columns, up, skip_bad), predictor.task
         held_out = load_held_out(predictor, other, progress)
         outcomes = held_out.outcomes()

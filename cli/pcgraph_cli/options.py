@@ -49,6 +49,9 @@ Outliers = Annotated[
 Votes = Annotated[
     int, typer.Option(min=1, help="Average over this many copies, scaled or turned as in training.")
 ]
+Category = Annotated[
+    str | None, typer.Option(help="For a run on parts, the kind of shape.", metavar="NAME")
+]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help=_FIELDS["skip_bad"].description)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")]
 

@@ -12,7 +12,8 @@ from pcgraph.errors import InputError, listing
 from pcgraph.reporting.tables import Table, csv_text
 from pcgraph.reporting.text import printable
 from pcgraph.runs.folder import Run
-from pcgraph_cli.options import Columns, Device, Json, Outliers, RunName, Up, Votes
+from pcgraph_cli.label import show_counts, summarised
+from pcgraph_cli.options import Category, Columns, Device, Json, Outliers, RunName, Up, Votes
 from pcgraph_cli.progress import shown
 from pcgraph_cli.terminal import err, say, show_table, warn
 
@@ -22,6 +23,11 @@ def predict(
     inputs: Annotated[
         list[Path], typer.Argument(help="Files, and folders and archives to search.")
     ],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder to write each file in again, with its points' labels."),
+    ] = None,
+    category: Category = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to list.")] = 3,
     columns: Columns = None,
     up: Up = None,
@@ -34,20 +40,39 @@ def predict(
     ] = None,
     device: Device = "auto",
 ) -> None:
-    """Classify files, read as the run's training read them."""
+    """Classify files, or label their points. They are read as the run's training read them."""
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
     if embeddings and (embeddings.exists() or not embeddings.parent.is_dir()):
         raise InputError(
             f"--embeddings: expected a new file in a folder that exists, got {embeddings}."
         )
-    Run(run)
+    labels_points = Run(run).settings.task == "segment"
+    if labels_points and (embeddings or outliers):
+        raise InputError(
+            "--embeddings and --outliers are for classifiers. This run labels each point."
+        )
+    if not labels_points and (out or category):
+        raise InputError(
+            "--out and --category are for runs of --task segment. This one classifies."
+        )
     if not any(path.exists() for path in inputs):  # at once, before torch is loaded
         raise InputError(f"There is no {listing([str(path) for path in inputs])}.")
 
     import numpy as np
 
     from pcgraph.inference.predictor import Predictor
+    from pcgraph.inference.segmenter import Segmenter
+
+    if labels_points:
+        with shown(err) as progress:
+            segmenter = Segmenter(run, device, None, progress)
+            options = {"up": up, "columns": columns, "votes": votes, "category": category}
+            counts, errors = summarised(segmenter.label_files(inputs, out, progress, **options))
+        show_counts(counts, segmenter.classes, top, as_json, as_csv)
+        if counts:
+            warn(f"Written in {out}" if out else "Pass --out FOLDER to keep the labels.", "")
+        return _report(errors)
 
     with shown(err) as progress:
         predictor = Predictor(run, device, None, progress, outliers)
@@ -66,6 +91,10 @@ def predict(
                 files=list(map(str, found)),
                 embeddings=np.stack([p.embedding for p in found.values()]),
             )
+    return _report(errors)
+
+
+def _report(errors: list[InputError]) -> None:
     for error in errors:
         warn(printable(f"Error: {error}"), "red")
     if errors:

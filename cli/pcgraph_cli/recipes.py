@@ -20,6 +20,8 @@ def recipes(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps({name: recipe._asdict() for name, recipe in RECIPES.items()}, indent=1))
         return
-    for name, (about, settings) in RECIPES.items():
+    for name, (about, *forms) in RECIPES.items():
         say(f"{name}: {about}", "bold")
-        say("  " + " ".join(_as_option(*setting) for setting in settings.items()))
+        for use, settings in zip(("", "for parts: ", "for scenes: "), forms, strict=True):
+            if settings:
+                say(f"  {use}" + " ".join(_as_option(*setting) for setting in settings.items()))

@@ -37,6 +37,7 @@ def show(
     columns: options.Columns = None,
     up: options.Up = None,
     outliers: options.Outliers = None,
+    category: options.Category = None,
 ) -> None:
     """Draw clouds as a model sees them, or a run's mistakes: pcgraph show RUN --mistakes"""
     if source is None and labels is not None:
@@ -57,5 +58,7 @@ def show(
 
     with shown(err) as progress:
         data = OtherData(source, labels, columns, up)
-        if path := viewing.show(data, out, run, count, points, mistakes, progress, outliers):
+        if path := viewing.show(
+            data, out, run, count, points, mistakes, progress, outliers, category
+        ):
             say(f"Drawn in {path}")

@@ -32,7 +32,7 @@ def train(
     ] = None,
     **options: Any,
 ) -> None:
-    """Train a classifier, and score it on held-out clouds.
+    """Train a classifier or a segmenter, and score it on held-out clouds.
 
     \b
       pcgraph train --recipe fast --data my_scans --out runs/mine
@@ -42,6 +42,8 @@ def train(
       my_scans/chair/001.ply    or, with a split of your own,
       my_scans/chair/002.xyz    my_scans/chair/train/001.ply
       my_scans/table/001.las    my_scans/chair/test/002.xyz
+
+    With --task segment, each point needs a label: a LAS class, a field or a file beside it.
 
     Whatever is not given follows --recipe, or the model's own recipe.
     """

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ from pcgraph.models.base import Outputs
 from pcgraph.nn import Clouds, SharedMLP
 from pcgraph.nn.fused_conv import FusedConv
 from pcgraph.progress import SILENT, Progress
-from pcgraph.transforms import CloudBatch
+from pcgraph.transforms import CloudBatch, Field
 from pcgraph.transforms.dense_preparation import prepare_dense
+from pcgraph.transforms.point_preparation import ABOVE_GROUND, PLACE
 from pcgraph.transforms.preparation import SIZE, turned
 
 
@@ -59,6 +61,28 @@ class _Dense(torch.nn.Module):
         return self.predictor.preparation.batch(values.flatten(0, 1), clouds)
 
 
+class _DenseSegmenter(torch.nn.Module):
+    """A run's network, with a row of logits for each point that it is given."""
+
+    def __init__(self, predictor: Predictor, up: str) -> None:
+        super().__init__()
+        self.model, self.predictor, self.up = predictor.model, predictor, up
+
+    def forward(
+        self, pos: Tensor, features: Tensor | None = None, category: Tensor | None = None
+    ) -> Tensor:
+        network, preparation = self.predictor.network, self.predictor.preparation
+        values = pos if features is None else torch.cat([pos, features], 2)
+        clouds = Clouds.uniform(pos.size(0), pos.size(1), pos.device)
+        batch = preparation.normalized(
+            turned(preparation.batch(values.flatten(0, 1), clouds), self.up)
+        )
+        if category is not None:
+            batch = replace(batch, fields=batch.fields | {"category": Field(category, per="cloud")})
+        logits = self.predictor.task.allowed(network.outputs(batch).logits, batch)  # type: ignore[attr-defined]
+        return logits.view(pos.size(0), pos.size(1), -1)
+
+
 def export_run(
     run: str | Path,
     out: str | Path,
@@ -79,7 +103,8 @@ def export_run(
 
     Shapes:
         `pos` is `[clouds, points, 3]`, `features` is `[clouds, points, width]` in the data's own
-        units, and `logits` is `[clouds, classes]`.
+        units, and `logits` is `[clouds, classes]`. A segmenter's are `[clouds, points, classes]`,
+        and one for parts also takes `category`, `[clouds]`.
     """
     out = Path(out)
     if out.suffix not in (".onnx", ".pt2") or not out.parent.is_dir():
@@ -87,6 +112,8 @@ def export_run(
     if out.suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("ONNX needs pcgraph's 'onnx' extra: pip install onnx onnxscript")
     predictor = Predictor(run, "cpu", "torch", progress, outliers)
+    settings = predictor.settings
+    prepared = prepared or settings.task == "segment"
     if up is None and (prepared or predictor.up_finder is None):
         up, usual = "y", predictor.run.up_axis("")
         hint = f" For scans that are {usual} up like the run's, pass --up {usual}."
@@ -105,11 +132,23 @@ def export_run(
     width -= SIZE in predictor.preparation.features and not prepared
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
     points = 301 * thinning
-    example = tuple(torch.randn(5, points, channels) for channels in (3, width) if channels)
+    count = 1 if settings.grid else 5  # a scene is one tile at a time
+    pos = torch.randn(count, points, 3) * (10 * settings.grid if settings.grid else 1)
+    example = {"pos": pos, "features": torch.randn(count, points, width)} if width else {"pos": pos}
+    if settings.categories:
+        example["category"] = torch.zeros(count, dtype=torch.int64)
+    shapes = {
+        name: dict.fromkeys(range(count == 1, min(2, x.dim())), free) for name, x in example.items()
+    }
+    dense = (
+        _DenseSegmenter(predictor, up or "y")
+        if settings.task == "segment"
+        else _Dense(predictor, up, prepared)
+    )
+    named = {"category": example.pop("category")} if settings.categories else {}
     with quietly():
-        shapes = [{0: free, 1: free}] * len(example)
         program = torch.export.export(
-            _Dense(predictor, up, prepared).eval(), example, dynamic_shapes=shapes, strict=False
+            dense.eval(), tuple(example.values()), named, dynamic_shapes=shapes, strict=False
         )
         for node in program.graph.nodes:  # which would name this machine's folders
             node.meta.pop("stack_trace", None)
@@ -121,7 +160,7 @@ def export_run(
 
 def _metadata(predictor: Predictor, up: str | None, prepared: bool) -> dict[str, str]:
     preparation = predictor.preparation
-    preprocessing = {
+    preprocessing: dict[str, Any] = {
         "points": preparation.points,
         "sampling": "meshes by area, then farthest points",
         "up": up or "found",
@@ -132,6 +171,17 @@ def _metadata(predictor: Predictor, up: str | None, prepared: bool) -> dict[str,
         "features": ["normals" if name == "normal" else name for name in preparation.attributes]
         + [SIZE] * (SIZE in preparation.features and prepared),
     }
+    if (settings := predictor.settings).task == "segment":
+        made = [name for name in (ABOVE_GROUND, PLACE) if name in preparation.features]
+        preprocessing |= {
+            "sampling": "a point for each cell of the grid" if settings.grid else "farthest points",
+            "outliers": "keep",
+            "center": "none" if settings.grid else "mean",
+            "features": [*preprocessing["features"], *made],
+            "grid": settings.grid,
+            "categories": settings.categories,
+            "codes": [own[0] for own in predictor.scheme.codes.values()],
+        }
     return {"classes": json.dumps(predictor.classes), "preprocessing": json.dumps(preprocessing)}
 
 

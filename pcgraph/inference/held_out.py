@@ -14,9 +14,9 @@ from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.dataset import TEST
 from pcgraph.datasets.loader import DeviceClouds
 from pcgraph.datasets.point_dataset import PointDataset
-from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.splits import own_split
 from pcgraph.errors import InputError, listing
+from pcgraph.inference.loading import predictor_for
 from pcgraph.inference.predictor import Predictor
 from pcgraph.progress import SILENT, Progress
 from pcgraph.training.data import RunData, request_for, seen_by, source_for
@@ -55,11 +55,11 @@ class HeldOut:
     def origins(self) -> np.ndarray:
         return np.concatenate([clouds.origins for _, clouds in self.parts])
 
-    def cloud(self, place: int) -> CloudDataset:
-        """Only the cloud at this `place` of `names`."""
-        for _, clouds in self.parts:
+    def part_of(self, place: int) -> tuple[Predictor, CloudDataset]:
+        """Only the cloud at this `place` of `names`, with its model."""
+        for predictor, clouds in self.parts:
             if place < len(clouds):
-                return clouds.subset(np.array([place]))
+                return predictor, clouds.subset(np.array([place]))
             place -= len(clouds)
         raise IndexError(place)
 
@@ -109,7 +109,7 @@ def load_held_out(
 
     parts = [with_its_test_set(predictor)]
     if len(parts[0][1]) == 0:  # it was trained on everything, and its folds are its test
-        folds = [Predictor(path, str(predictor.device)) for path in run.fold_paths]
+        folds = [predictor_for(path, str(predictor.device)) for path in run.fold_paths]
         parts = list(map(with_its_test_set, folds))
     return HeldOut(predictor, parts)
 
@@ -142,8 +142,7 @@ def _with_runs_classes(clouds: CloudDataset, predictor: Predictor) -> CloudDatas
     """Clouds' classes are matched by name, and points' by their codes."""
     if not isinstance(clouds, PointDataset):
         return clouds.with_classes(predictor.classes)
-    codes = zip(predictor.classes, predictor.run.record.codes or (), strict=True)
-    known = clouds.with_scheme(Scheme(dict(codes)))
+    known = clouds.with_scheme(predictor.scheme)
     return known if len(known) and known.class_counts().any() else known.subset(np.arange(0))
 
 

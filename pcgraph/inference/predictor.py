@@ -1,6 +1,5 @@
 """A trained run, ready to predict for files and arrays."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from torch_geometric.data import Batch, Data
 from pcgraph import io
 from pcgraph.datasets.archives import is_archive, unpack
 from pcgraph.datasets.dataset import POINTS_PER_BATCH, Provenance
+from pcgraph.datasets.scheme import Scheme
 from pcgraph.datasets.sources.hdf5 import count_clouds, read_cloud
 from pcgraph.datasets.workers import on_all_cores
 from pcgraph.errors import InputError
@@ -89,6 +89,11 @@ class Predictor:
         return self.network.model
 
     @property
+    def scheme(self) -> Scheme:
+        """For a run that labels points, the codes of each class."""
+        return Scheme(dict(zip(self.classes, self.run.record.codes or (), strict=True)))
+
+    @property
     def caveat(self) -> str | None:
         """Why these may not be the weights that the user expects."""
         if self.run.finished:
@@ -124,12 +129,16 @@ class Predictor:
         path = getattr(data, "path", None)
         up = up or ("y" if Provenance.of(source) else self._up_axis(path or ""))
         values = self.preparation(data, up or "y").values
+        self.check_width(values, path or "The cloud")
+        return Ready(values, up)
+
+    def check_width(self, values: np.ndarray, subject: str) -> None:
+        """Raise an `InputError` unless prepared `values` have the run's number of features."""
         if (width := values.shape[1] - 3) != self.run.record.features:
             raise InputError(
-                f"{path or 'The cloud'} has {width} feature columns, but the run was trained on "
+                f"{subject} has {width} feature columns, but the run was trained on "
                 f"{self.run.record.features}."
             )
-        return Ready(values, up)
 
     def _up_axis(self, name: str) -> str | None:
         """That of a file with this name, or None if it must be found."""
@@ -206,7 +215,7 @@ class Predictor:
             are named as if it were a folder, and an HDF5 file's clouds as `name.h5[0]` and so on.
         """
         Columns.parse(columns)  # a mistake in them is no fault of each file
-        paths, errors = _list_files(inputs, progress)
+        paths, errors = list_files(inputs, progress)
         suffixes = dict.fromkeys(suffix_of(path.name) for path, _ in paths.values())
         if suffixes and (up or not self.up_finder):
             axes = [f"{suffix} {up or self.run.up_axis(suffix)} up" for suffix in suffixes]
@@ -239,7 +248,7 @@ class Predictor:
         return found, errors
 
 
-def _list_files(
+def list_files(
     inputs: Sequence[str | Path], progress: Progress
 ) -> tuple[dict[Path, _Place], list[InputError]]:
     """Where each file is, by the name that it is reported under, and the inputs that have none."""
@@ -267,21 +276,3 @@ def _list_files(
         numbered = {Path(f"{name}[{number}]"): (path, number) for number in range(count)}
         places |= numbered if count > 1 else {name: (path, None)}
     return places, errors
-
-
-def load(
-    run: str | Path, device: str = "auto", backend: str | None = None, outliers: str | None = None
-) -> Predictor:
-    """Open a trained run. This runs no code from its folder.
-
-    Args:
-        run: Its folder, or `"modelnet40"` for the model that comes with pcgraph.
-        device: Where the model runs. `"auto"` takes CUDA if there is one.
-        backend: The back end. By default, the best for the device.
-        outliers: `"drop"` or `"keep"` a scan's missing returns and stray points. By default they
-            are dropped, unless the run was trained with `--outliers keep`.
-    """
-    predictor = Predictor(run, device, backend, outliers=outliers)
-    if predictor.caveat:
-        warnings.warn(predictor.caveat, stacklevel=2)
-    return predictor

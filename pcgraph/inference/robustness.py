@@ -15,6 +15,7 @@ from pcgraph.datasets.sources.hdf5 import read_labelled
 from pcgraph.errors import InputError
 from pcgraph.inference.held_out import HeldOut
 from pcgraph.inference.predictor import Predictor
+from pcgraph.inference.segmenter import Segmenter
 from pcgraph.inference.voting import voted_logits
 from pcgraph.nn import Clouds
 from pcgraph.progress import SILENT, Progress
@@ -44,6 +45,9 @@ def voted_outcomes(held_out: HeldOut, votes: int) -> Tensor:
 
 
 def _voted(predictor: Predictor, dataset: CloudDataset, votes: int) -> list[Tensor]:
+    if isinstance(predictor, Segmenter):
+        labeller = predictor.labeller(votes)
+        return [predictor.task.scored_by(labeller, dataset, chosen) for chosen in dataset.chunks()]
     clouds = DeviceClouds(dataset, predictor.device)
 
     def batches() -> Iterator[CloudBatch]:

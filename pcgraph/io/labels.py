@@ -34,7 +34,9 @@ def is_sidecar(name: str) -> bool:
 def sidecar_of(path: Path) -> Path | None:
     """`a.labels` for `a.ply`, or the like, in the same folder or in `labels` beside it."""
     stem = re.sub(r"\.\w+(\.gz)?$", "", path.name)
-    places = [path.with_name(stem + ending) for ending in _ENDINGS]
+    places = [
+        path.with_name(stem + ending) for ending in (*_ENDINGS, path.name[len(stem) :] + ".labels")
+    ]
     for folder in _FOLDERS:
         places += [
             path.parent.parent / folder / (stem + end) for end in (*_ENDINGS[:3], ".npy", ".txt")

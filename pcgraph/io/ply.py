@@ -33,11 +33,16 @@ class _Element:
     properties: list[_Property] = field(default_factory=list)
 
 
-def read_ply(content: bytes, columns: Columns) -> Cloud:
+def read_header(content: bytes) -> tuple[re.Match[bytes], bool, list[_Element]]:
+    """Its last line, whether the body is text, and the elements."""
     end = re.search(rb"^end_header[ \t]*(\r\n|\n|\r)", content, re.MULTILINE)
     if b"ply" not in content[:8].lower() or end is None:
         raise InputError("It has no PLY header, or is cut off inside it.")
-    is_text, elements = _parse_header(content[: end.start()].decode("latin-1"))
+    return end, *_parse_header(content[: end.start()].decode("latin-1"))
+
+
+def read_ply(content: bytes, columns: Columns) -> Cloud:
+    end, is_text, elements = read_header(content)
     body = content[end.end() :]
     if is_text:  # read as a binary file of float64 values
         body = np.fromstring(_plain_numbers(body), sep=" ").tobytes()

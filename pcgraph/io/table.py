@@ -11,7 +11,15 @@ from pcgraph.errors import InputError
 from pcgraph.io.cloud import Array, Cloud, from_columns
 from pcgraph.io.columns import SKIPPED, Columns, name_in_order, standard_columns
 from pcgraph.io.limits import check_claim
-from pcgraph.io.table_layout import BLANK, delimiter_of, find_layout, is_comment, is_number, split
+from pcgraph.io.table_layout import (
+    BLANK,
+    Layout,
+    delimiter_of,
+    find_layout,
+    is_comment,
+    is_number,
+    split,
+)
 from pcgraph.io.table_rows import Line, RowParser
 from pcgraph.io.text import open_text
 from pcgraph.io.unnamed import check_coordinates_first, from_array
@@ -21,11 +29,7 @@ _ROWS_PER_BLOCK = 50_000
 
 def read_table(content: bytes, columns: Columns, usual: str = "") -> Cloud:
     """`usual` has the format's own names for its columns, for a table that has that many."""
-    lines = (line for line in _numbered(content) if line[1].strip(BLANK))
-    top = list(islice(lines, _ROWS_PER_BLOCK))
-    layout = find_layout([text for _, text in top], columns)
-    count = top[layout.start - 1][1].strip() if layout.start else ""
-    blocks = _blocks(chain(top[layout.start :], lines), counted=count.isdigit())
+    _, layout, count, blocks = _parts(content, columns)
     rows = next(blocks)
 
     delimiter = delimiter_of(rows[0][1])
@@ -55,6 +59,24 @@ def read_table(content: bytes, columns: Columns, usual: str = "") -> Cloud:
         _check_unnamed(values[:_ROWS_PER_BLOCK], rows, delimiter, len(filled), columns.legacy)
         return from_array(values[:, : 10 if columns.legacy else None], replace(columns, order=()))
     return from_array(values, replace(columns, order=tuple(usual.split()), mapping=()))
+
+
+def line_numbers(content: bytes, columns: Columns) -> tuple[int | None, list[int]]:
+    """That of the header, if there is one, and those of the points. They count from 1."""
+    top, layout, _, blocks = _parts(content, columns)
+    header = None if layout.header is None else top[layout.header][0]
+    return header, [number for block in blocks for number, _ in block]
+
+
+def _parts(
+    content: bytes, columns: Columns
+) -> tuple[list[Line], Layout, str, Iterator[list[Line]]]:
+    """The first lines, their layout, the line that may count the points, and the rows."""
+    lines = (line for line in _numbered(content) if line[1].strip(BLANK))
+    top = list(islice(lines, _ROWS_PER_BLOCK))
+    layout = find_layout([text for _, text in top], columns)
+    count = top[layout.start - 1][1].strip() if layout.start else ""
+    return top, layout, count, _blocks(chain(top[layout.start :], lines), counted=count.isdigit())
 
 
 def _numbered(content: bytes) -> Iterator[Line]:

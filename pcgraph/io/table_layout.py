@@ -25,11 +25,13 @@ class ProseError(InputError):
 
 @dataclass
 class Layout:
-    """`start` is the first row's place. The rows of an `indexed` table begin with their number."""
+    """`start` is the first row's place, and `header` that of the headings. The rows of an `indexed`
+    table begin with their number."""
 
     start: int
     names: list[str] | None = None
     indexed: bool = False
+    header: int | None = None
 
 
 def split(text: str, delimiter: str | None) -> list[str]:
@@ -88,7 +90,7 @@ def find_layout(lines: list[str], columns: Columns) -> Layout:
             following = (
                 n for n in range(place + 1, len(top)) if any(numbers[n]) and len(numbers[n]) > 1
             )
-            return Layout(next(following), names)
+            return Layout(next(following), names, header=place)
 
     # A title may hold numbers too, but seldom begins with one, and has words that the rows lack.
     wordless = all(numbers[rows[-1]])
@@ -99,7 +101,7 @@ def find_layout(lines: list[str], columns: Columns) -> Layout:
     if start is None:
         start = next(n for n in rows if len(numbers[n]) == len(numbers[rows[-1]]))
     if _numbers_the_columns(top[start], top[start + 1 :]):
-        return Layout(start + 1, indexed=not _fields(top[start])[0])
+        return Layout(start + 1, indexed=not _fields(top[start])[0], header=start)
     return _with_line_above(top, start, columns) if start else Layout(start)
 
 

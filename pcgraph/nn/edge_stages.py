@@ -17,7 +17,7 @@ from pcgraph.ops.rows import OnEdges, Rows, Stored
 from pcgraph.ops.torch_backend.blockwise import blockwise_min, blockwise_sum
 
 # Below this many multiply-adds, launching a kernel takes longer than torch's whole product.
-_SMALL_PRODUCT = 1 << 21
+SMALL_PRODUCT = 1 << 21
 
 
 def _for_points(stage: Stage, source: Tensor, target: Tensor, backend: str) -> str:
@@ -26,7 +26,7 @@ def _for_points(stage: Stage, source: Tensor, target: Tensor, backend: str) -> s
     if backend != "numba" or torch.compiler.is_compiling():
         return backend
     work = max(source.size(0), target.size(0)) * stage.weight.size(0) * max(target.size(1), 32)
-    return "torch" if work < _SMALL_PRODUCT else backend
+    return "torch" if work < SMALL_PRODUCT else backend
 
 
 def _point_terms(

@@ -91,7 +91,8 @@ class PointNetConv(FusedConv, pyg.PointNetConv):
 @torch.no_grad()
 def _is_spread(source: Tensor, target: Tensor, graph: Graph) -> bool:
     """Whether the points reach so far beyond an edge's length that rounding would show."""
-    sample = torch.arange(0, graph.segments.rows, 1 + graph.segments.rows // 256)
+    # A large prime: an even step could meet only the self loops of a k-NN graph.
+    sample = torch.arange(256, device="cpu") * 1_000_003 % graph.segments.rows
     ends = torch.searchsorted(graph.segments.ptr, sample, right=True) - 1
     length = (source[graph.source[sample]] - target[ends]).abs().mean()
     return bool(target.abs().max() * torch.finfo(widened(length).dtype).eps > 3e-4 * length)

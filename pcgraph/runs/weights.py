@@ -37,7 +37,7 @@ def network_for(settings: Settings, record: Record) -> Network:
 
 def load_weights(model: torch.nn.Module, weights: Mapping[str, Tensor], run: Run) -> None:
     """Copy `weights`, which are from `run`'s own folder, into its `model`."""
-    if key := _misfit(model, weights):
+    if key := misfit(model, weights):
         raise InputError(
             f"The weights in {run.path} do not fit the model that its {RECORD} describes: "
             f"{key} differs. Has that file, or the model's code, been changed?"
@@ -48,7 +48,7 @@ def load_weights(model: torch.nn.Module, weights: Mapping[str, Tensor], run: Run
 def start_from(run: Run, model: torch.nn.Module, task: Task) -> None:
     """Copy another run's weights into `model`, with a head for `task`'s classes."""
     weights = task.inherit_head(model, read_weights(run), run.record.classes)
-    if key := _misfit(model, weights):
+    if key := misfit(model, weights):
         raise InputError(
             f"The weights of {run.path} do not fit this model: {key} differs. "
             "Leave out the options that change it."
@@ -56,7 +56,7 @@ def start_from(run: Run, model: torch.nn.Module, task: Task) -> None:
     model.load_state_dict(weights)
 
 
-def _misfit(model: torch.nn.Module, weights: Mapping[str, Tensor]) -> str | None:
+def misfit(model: torch.nn.Module, weights: Mapping[str, Tensor]) -> str | None:
     """A key that only one of them has, or that differs in shape."""
     own = model.state_dict()
     for key in sorted(own.keys() ^ weights.keys()):

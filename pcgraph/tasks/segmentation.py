@@ -86,7 +86,8 @@ class Segmentation(Task):
 
         return weighted
 
-    def _allowed(self, logits: Tensor, batch: CloudBatch) -> Tensor:
+    def allowed(self, logits: Tensor, batch: CloudBatch) -> Tensor:
+        """The logits, without those of classes that a point cannot have."""
         return logits
 
     def labeller(
@@ -96,10 +97,10 @@ class Segmentation(Task):
         preparation: Any = preparation_for(self.settings)
         run = logits or (lambda batch: network(batch).logits)
         is_local = getattr(network.model, "is_local", False)
-        return Labeller(lambda batch: self._allowed(run(batch), batch), preparation, is_local)
+        return Labeller(lambda batch: self.allowed(run(batch), batch), preparation, is_local)
 
     def outcomes(self, logits: Tensor, batch: CloudBatch) -> Tensor:
-        logits, y, count = self._allowed(logits.float(), batch), batch["y"], len(self.classes)
+        logits, y, count = self.allowed(logits.float(), batch), batch["y"], len(self.classes)
         losses = logits.logsumexp(1) - logits.gather(1, y.clamp(min=0)[:, None])[:, 0]
         prediction, scored = logits.argmax(1), (y != IGNORED).float()
         rows = logits.new_zeros(batch.clouds.count, 2 + 3 * count)
@@ -276,7 +277,7 @@ class PartSegmentation(Segmentation):
             [[owner == name for owner in owners] for name in self.settings.categories or ()]
         )
 
-    def _allowed(self, logits: Tensor, batch: CloudBatch) -> Tensor:
+    def allowed(self, logits: Tensor, batch: CloudBatch) -> Tensor:
         if self.parts.device != logits.device:
             self.parts = self.parts.to(logits.device)
         own = self.parts[batch.per_point(batch["category"]).to(logits.device)]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pcgraph.nn.edge_stages import SMALL_PRODUCT
 from pcgraph.ops import reductions
 
 _MOMENTUM = 0.95
@@ -32,7 +33,7 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 def _product(left: Tensor, right: Tensor, plus: Tensor, beta: float, alpha: float) -> Tensor:
     """`addmm`. On some CPUs pcgraph's own product is twice as fast as torch's."""
-    if not left.is_cpu:
+    if not left.is_cpu or left.numel() * right.size(1) < SMALL_PRODUCT:
         return torch.addmm(plus, left, right, beta=beta, alpha=alpha)
     product = reductions.linear(left, right.T, None, False, "numba")[0]
     return product.mul_(alpha).add_(plus, alpha=beta) if beta else product

@@ -13,7 +13,11 @@ from pcgraph.nn import Clouds
 from pcgraph_bench import hierarchy_peers, peers
 from plain import assert_same_layer, brute_knn, plain_farthest, ragged, unsettle
 
-MODELS = {name: imported(entry.builders["classify"]) for name, entry in registry.MODELS.items()}
+MODELS = {
+    name: imported(entry.builders["classify"])
+    for name, entry in registry.MODELS.items()
+    if "classify" in entry.builders
+}
 SMALL = {"embedding": 32, "head": (16,)}
 
 
@@ -116,8 +120,8 @@ def test_options_train_every_parameter(name, options):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_an_entry_lists_the_models_own_arguments(name):
-    arguments = keywords(MODELS[name], positional=1).keys() - {"features", "backend"}
-    assert registry.MODELS[name].options.keys() == arguments
+    arguments = keywords(MODELS[name], positional=1).keys() - {"features", "backend", "depths"}
+    assert registry.MODELS[name].options_for("classify").keys() == arguments
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,30 +1,11 @@
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
-import pytest
 import torch
 
 import pcgraph
 from pcgraph.runs.folder import Run
 from pcgraph.runs.weights import read_weights
-from samples import PLUGIN, as_options, tiny
-
-
-def torchrun(*arguments):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *arguments]
-    return subprocess.run(
-        command, check=True, timeout=240, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-@pytest.fixture(autouse=True)
-def on_loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+from samples import PLUGIN, as_options, tiny, torchrun
 
 
 def test_two_processes_match_one(tmp_path, scans):

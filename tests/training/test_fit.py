@@ -39,6 +39,8 @@ from samples import (
     write_scans,
 )
 
+CLASSIFIERS = [name for name, entry in MODELS.items() if "classify" in entry.builders]
+
 
 @pytest.fixture
 def release(tmp_path):
@@ -70,7 +72,7 @@ def test_a_run_learns_and_leaves_its_files(scan_run):
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CLASSIFIERS)
 def test_one_seed_gives_one_result_and_eval_repeats_it(tmp_path, release, model):
     """With 33 shapes in batches of 32."""
     options = {"data": release, "model": model, "k": None, "batch_size": 32, "select": "final"}
@@ -115,7 +117,7 @@ def test_two_classes_with_one_missing_from_the_test_set(tmp_path):
     assert test["mean_class_accuracy"] == test["accuracy"]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CLASSIFIERS)
 def test_a_nan_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, release, monkeypatch, model):
     monkeypatch.setattr(
         loop, "learning_rate", lambda settings, epoch, epochs: 0.01 if epoch == 1 else 1e30

@@ -34,7 +34,8 @@ def test_a_recipe_is_its_settings_and_a_saved_run_needs_no_recipe(name):
 
 
 def test_every_model_has_its_own_recipe():
-    assert [RECIPES[entry.recipe].settings["model"] for entry in MODELS.values()] == list(MODELS)
+    for name, entry in MODELS.items():
+        assert "classify" not in entry.builders or RECIPES[entry.recipe].settings["model"] == name
     assert resolved(model="rscnn").optimizer == "adam"
 
 

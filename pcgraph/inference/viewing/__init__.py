@@ -1,26 +1,35 @@
 """Draw clouds as a model sees them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count as count_from
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pcgraph import io
 from pcgraph.config.data_names import usual_up_axis
+from pcgraph.config.settings import Settings
 from pcgraph.datasets import CloudDataset, find_source
 from pcgraph.datasets.archives import is_archive, unpack
 from pcgraph.datasets.sources.base import Request, Source
 from pcgraph.datasets.sources.hdf5 import holds_a_set
 from pcgraph.errors import InputError
 from pcgraph.inference.held_out import OtherData, load_held_out
+from pcgraph.inference.loading import predictor_for
 from pcgraph.inference.predictor import Predictor
+from pcgraph.inference.segmenter import Segmenter
 from pcgraph.inference.viewing.drawing import draw_page, draw_picture
 from pcgraph.inference.viewing.panels import Panel, explain, plain_panel
+from pcgraph.inference.viewing.segments import file_panels, stored_panels
 from pcgraph.io.columns import Columns
 from pcgraph.io.formats import suffix_of
+from pcgraph.io.labels import is_sidecar
 from pcgraph.progress import SILENT, Progress
+from pcgraph.training.data import RunData, request_for
+from pcgraph.training.defaults import resolve
 from pcgraph.transforms import CloudBatch, Preparation
 from pcgraph.transforms.preparation import turned
 
@@ -36,6 +45,7 @@ def show(
     mistakes: bool = False,
     progress: Progress = SILENT,
     outliers: str | None = None,
+    category: str | None = None,
 ) -> Path | None:
     """Draw clouds to a `.png` or `.html` file.
 
@@ -48,6 +58,7 @@ def show(
         mistakes: Whether to draw the test clouds that `run` gets wrong, the worst first.
         progress: Hears what is going on.
         outliers: `"drop"` or `"keep"`. By default, as the run does, or else dropped.
+        category: The kind of shape that a file is, for a run on parts.
 
     Returns:
         The file, or None if there were no mistakes to draw.
@@ -60,13 +71,18 @@ def show(
         raise InputError(
             "A run sees the number of points that it was trained on. Leave out --points."
         )
-    predictor = None if run is None else Predictor(run, "cpu", None, progress, outliers)
+    predictor = None if run is None else predictor_for(run, "cpu", None, progress, outliers)
 
-    if mistakes and predictor is not None:
+    if isinstance(predictor, Segmenter):
+        rows = _segmented(predictor, source, count or 4, mistakes, category, progress)
+    elif mistakes and predictor is not None:
         rows = _in_rows(_mistakes(predictor, source, count or 12, progress))
     elif predictor is not None:
         clouds = _clouds(source, _request(source, progress, predictor), count or 4, predictor)
         rows = [explain(name, cloud, predictor) for name, cloud in clouds]
+    elif (labelled := _labelled_points(source, progress)) is not None:
+        places = np.unique(np.linspace(0, len(labelled) - 1, count or 12).astype(int)).tolist()
+        rows = _in_rows([stored_panels(labelled, place, None)[0] for place in places])
     else:
         preparation = Preparation(points or 1024, outliers=outliers or "drop")
         request = replace(_request(source, progress), preparation=preparation)
@@ -95,10 +111,55 @@ def _mistakes(
     wrong = predictor.task.mistakes(outcomes)
     progress.note(f"{len(wrong):,} of {len(held_out):,} test clouds are wrong.")
     for place in wrong[:count].tolist():
-        cloud = held_out.cloud(place)
+        cloud = held_out.part_of(place)[1]
         caption = predictor.task.caption(outcomes[place])
         panels.append(plain_panel(cloud.names[0], cloud.view([0]).pos.numpy(), caption))
     return panels
+
+
+def _segmented(
+    segmenter: Segmenter,
+    source: OtherData,
+    count: int,
+    mistakes: bool,
+    category: str | None,
+    progress: Progress,
+) -> list[list[Panel]]:
+    path = Path(source.data or "")
+    if not mistakes and _is_one_cloud(path):
+        return [file_panels(path, segmenter, source.up, source.columns, category)]
+    try:
+        held_out = load_held_out(segmenter, source, progress)
+    except InputError:  # perhaps files that have no labels, or that it was trained on
+        if mistakes or not (names := [n for n in io.list_folder(path).names if not is_sidecar(n)]):
+            raise
+        return [
+            file_panels(path / n, segmenter, source.up, source.columns, category)
+            for n in names[:count]
+        ]
+    places = np.unique(np.linspace(0, len(held_out) - 1, count).astype(int)).tolist()
+    if mistakes:
+        places = segmenter.task.mistakes(held_out.outcomes())[:count].tolist()
+    return [
+        stored_panels(clouds, 0, labeller) for labeller, clouds in map(held_out.part_of, places)
+    ]  # type: ignore[arg-type]
+
+
+def _labelled_points(source: OtherData, progress: Progress) -> Any:
+    """The data set, if its layout has a label for each point."""
+    given = {"data": source.data, "up": source.up, "columns": source.columns, "features": ()}
+    with suppress(InputError):  # drawing it as plain clouds will name the cause
+        if (
+            not source.labels
+            and find_source(str(source.data), None, progress, None).task == "segment"
+        ):
+            settings, found = resolve(Settings.of(given), progress)
+            return RunData.read(found, settings, request_for(settings, progress)).clouds
+    return None
+
+
+def _is_one_cloud(path: Path) -> bool:
+    return suffix_of(path.name) in io.SUFFIXES and not path.is_dir() and not holds_a_set(path)
 
 
 def _request(source: OtherData, progress: Progress, predictor: Predictor | None = None) -> Request:
@@ -116,7 +177,7 @@ def _clouds(
 ) -> list[tuple[str, CloudBatch]]:
     """Up to `count` clouds, each with its title."""
     path = Path(str(source.data))
-    if suffix_of(path.name) in io.SUFFIXES and not path.is_dir() and not holds_a_set(path):
+    if _is_one_cloud(path):
         return [_file(path, request, predictor)]
     try:
         found = find_source(str(source.data), source.labels, request.progress)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from pcgraph import files
 from pcgraph.inference.viewing.panels import Panel
@@ -23,7 +24,7 @@ def _radius(panel: Panel) -> float:
 def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
     """Rows of panels as a PNG."""
     columns = max(map(len, rows))
-    inches = 5.0 if columns == 1 else 2.6
+    inches = 5.0 if columns == 1 else 4.0 if rows[0][0].legend else 2.6
     figure = Figure(figsize=(inches * columns, (inches + 0.6) * len(rows)), layout="constrained")
     for row, panels in enumerate(rows):
         for column, panel in enumerate(panels):
@@ -40,6 +41,15 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
             axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), aspect="equal")
             axes.set_title(f"{panel.title[-36:]}\n{panel.caption[:36]}", size=10, parse_math=False)
             axes.set_axis_off()
+            if panel.legend:
+                marks = [
+                    Patch(color=color, label=name[:24]) for name, color in panel.legend.items()
+                ]
+                key = axes.legend(
+                    handles=marks, loc="lower center", ncols=3, fontsize=7, frameon=False
+                )
+                for text in key.get_texts():
+                    text.set_parse_math(False)
     save_figure(figure, path)
 
 

@@ -1,6 +1,6 @@
 """What to draw: coloured copies of a cloud."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -15,21 +15,25 @@ from pcgraph.nn.stages import read_reductions
 from pcgraph.reporting.text import printable
 from pcgraph.transforms import CloudBatch
 
-_GREY, _RED = (0.72, 0.75, 0.8), (0.85, 0.1, 0.1)
+GREY, RED = (0.72, 0.75, 0.8), (0.85, 0.1, 0.1)
 
 
 @dataclass(frozen=True)
 class Panel:
-    """`colors` is `[points, 3]` from 0 to 1, and `sizes` are radii, with 1 for a plain point."""
+    """`colors` is `[points, 3]` from 0 to 1, and `sizes` are radii, with 1 for a plain point.
+
+    `legend` names some colours, given in hexadecimal.
+    """
 
     title: str
     caption: str
     pos: np.ndarray
     colors: np.ndarray
     sizes: np.ndarray
+    legend: dict[str, str] = field(default_factory=dict)
 
 
-def _panel(
+def make_panel(
     title: str, caption: str, cloud: np.ndarray, colors: np.ndarray, sizes: np.ndarray
 ) -> Panel:
     pos = cloud[:, :3] / (np.linalg.norm(cloud[:, :3], axis=1).max() or 1)
@@ -40,7 +44,9 @@ def plain_panel(title: str, cloud: np.ndarray, caption: str | None = None) -> Pa
     """Coloured by height."""
     height = (cloud[:, 1] - cloud[:, 1].min()) / (np.ptp(cloud[:, 1]) or 1)
     colors = colormaps["viridis"](0.9 * height)
-    return _panel(title, caption or f"{len(cloud):,} points", cloud, colors, np.ones(len(cloud)))
+    return make_panel(
+        title, caption or f"{len(cloud):,} points", cloud, colors, np.ones(len(cloud))
+    )
 
 
 @torch.no_grad()
@@ -68,17 +74,17 @@ def _deciding_points(pos: Tensor, pooled_pos: Tensor, pooled: Tensor) -> Panel:
     rows = knn(pos, pooled_pos, 1)[1]
     wins = np.bincount(rows[pooled.argmax(0)[varies]].numpy(), minlength=len(pos))
     share = np.sqrt(wins / max(wins.max(), 1))
-    colors = np.array(_GREY) + np.sqrt(share)[:, None] * (np.array(_RED) - _GREY)
+    colors = np.array(GREY) + np.sqrt(share)[:, None] * (np.array(RED) - GREY)
     caption = f"{np.count_nonzero(wins)} points win; larger win more"
-    return _panel("max pooling", caption, pos.numpy(), colors, 0.7 + 1.8 * share)
+    return make_panel("max pooling", caption, pos.numpy(), colors, 0.7 + 1.8 * share)
 
 
 def _distances(cloud: np.ndarray, space: Tensor, depth: int) -> Panel:
     """From the first point, which farthest-point order puts at an extremity."""
     ranks = (space - space[0]).norm(dim=1).argsort().argsort().numpy() / max(len(cloud) - 1, 1)
     colors, sizes = colormaps["viridis_r"](np.sqrt(ranks)), np.ones(len(cloud))
-    colors[0, :3], sizes[0] = _RED, 3
-    return _panel(
+    colors[0, :3], sizes[0] = RED, 3
+    return make_panel(
         f"after layer {depth}" if depth else "in space",
         "yellow is near the red point",
         cloud,
