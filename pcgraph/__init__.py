@@ -1,4 +1,4 @@
-"""Point-cloud classification on PyTorch Geometric, with fast exact k-NN and EdgeConv."""
+"""Point-cloud classification and segmentation on PyG, with fast exact k-NN and EdgeConv."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

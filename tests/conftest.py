@@ -82,15 +82,8 @@ def real_data():
 
 
 @pytest.fixture
-def data_dependent_sizes():
+def fresh_compiler():
     torch.compiler.reset()
-    if torch.__version__ >= "2.10":
-        yield
-        return
-    with torch._dynamo.config.patch(
-        capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
-    ):
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,6 @@ from pcgraph.runs.weights import read_weights
 from pcgraph.training.data import RunData
 from pcgraph.training.defaults import resolve
 
-EXPORTS_LOOPS = torch.__version__ >= "2.11"
 PLUGIN = Path(__file__).with_name("plugin.py")
 TINY = {
     "widths": "8,8", "embedding": 16, "head": "16", "k": 4, "points": 32, "epochs": 2,

@@ -15,7 +15,7 @@ from pcgraph.inference.export import export_run
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.dense_preparation import prepare_dense
 from pcgraph_cli.app import run as run_cli
-from samples import EXPORTS_LOOPS, STRAYS, WHOLE, box, scan, tiny, write_scans
+from samples import STRAYS, WHOLE, box, scan, tiny, write_scans
 
 OPTIONS = {
     "dgcnn": {"features": "intensity,size"},
@@ -25,7 +25,6 @@ OPTIONS = {
     "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
 }
 CHAIR = Path(__file__).parents[1] / "docs" / "chair.off"
-LOOPS = pytest.mark.skipif(not EXPORTS_LOOPS, reason="it cannot export a loop")
 
 
 @pytest.fixture(
@@ -64,7 +63,6 @@ def log_probabilities(session, inputs):
     return torch.tensor(session.run(["logits"], feed)[0]).log_softmax(1)
 
 
-@LOOPS
 def test_onnx(run, tmp_path):
     onnx = pytest.importorskip("onnx")
     export_run(run.path, tmp_path / "model.onnx", up="z")
@@ -79,7 +77,6 @@ def test_onnx(run, tmp_path):
         assert_allclose(log_probabilities(session, inputs), expected, atol=1e-3)
 
 
-@LOOPS
 @pytest.mark.slow
 def test_the_bundled_model_finds_the_up_axis_of_each_cloud(tmp_path):
     pytest.importorskip("onnx")
@@ -94,7 +91,7 @@ def test_the_bundled_model_finds_the_up_axis_of_each_cloud(tmp_path):
         assert_allclose(found[:, predictor.classes.index("chair")], expected, atol=0.01)
 
 
-@pytest.mark.parametrize("options", [pytest.param([], marks=LOOPS), ["--prepared"]])
+@pytest.mark.parametrize("options", [[], ["--prepared"]])
 def test_prepared_clouds_are_taken_to_be_y_up(cli, scan_run, options, capsys):
     pytest.importorskip("onnx")
     assert run_cli(["export", str(scan_run.path), "model.onnx", *options]) == 0
@@ -116,7 +113,6 @@ def test_the_graph_prepares_as_predict_does(name, normalize):
     assert_allclose(prepare_dense(pos[None], preparation)[0], expected, atol=1e-4)
 
 
-@LOOPS
 def test_the_program_loads_without_pcgraph(run, tmp_path):
     export_run(run.path, tmp_path / "model.pt2", up="z")
     torch.save(list(examples(run)), tmp_path / "examples.pt")

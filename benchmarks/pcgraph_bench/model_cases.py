@@ -21,13 +21,13 @@ from pcgraph_bench.graph_cases import compiled_libraries, library_searches
 from pcgraph_bench.hierarchy_peers import pyg_pointnet2, pyg_rscnn
 
 # The peers' search is not exact, and each neighbour that it changes moves the later graphs.
-_TOLERANCE = 5e-2
+TOLERANCE = 5e-2
 _CLASSES = 40
 
 Forward = Callable[[], Tensor]
 
 
-def _call(
+def call_of(
     model: torch.nn.Module, forward: Forward, training: bool, replayed: bool = False
 ) -> Callable[[], list[Tensor]]:
     """Inference, or a training step with SGD. Either returns the logits."""
@@ -73,17 +73,17 @@ def _model_case(
     for name, backend in setup.backends.items():
         for way, replayed in ways.items():
             model = _with_weights(ours(backend=backend), initial, setup)
-            calls[name + way] = _call(model, partial(model, pos, clouds), training, replayed)
+            calls[name + way] = call_of(model, partial(model, pos, clouds), training, replayed)
     for name, make in others.items():
         # Each form gets a model of its own, since a step changes the weights.
         for form, (way, replayed) in product(setup.peer(name, make), ways.items()):
             model = _with_weights(make(), initial, setup)
             forward = partial(setup.peer(name, model)[form], dense)
-            calls[form + way] = _call(model, forward, training, replayed)
+            calls[form + way] = call_of(model, forward, training, replayed)
     if not training and pos.is_cpu and find_spec("onnxruntime") and find_spec("onnxscript"):
         model = _with_weights(others["dense"](), initial, setup)
         calls["ONNX Runtime"] = peers.in_onnx_runtime(model, dense)
-    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=_TOLERANCE)
+    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=TOLERANCE)
 
 
 def _dense_search(clouds: int, x: Tensor, k: int, batch: Tensor) -> Tensor:
@@ -136,12 +136,12 @@ def _example_case(setup: Setup) -> Case:
     for name, search in searches.items():
         models[f"PyG on {name}"] = network(pyg.EdgeConv, lambda c, x, b, s=search: c(x, s(x, k, b)))
     calls = {
-        name: _call(
+        name: call_of(
             _with_weights(model, models[OURS], setup), partial(model, pos, batch, pool), True
         )
         for name, model in models.items()
     }
-    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=_TOLERANCE)
+    return Case(calls, {"clouds": setup.clouds, "points": len(pos)}, tolerance=TOLERANCE)
 
 
 def _own_case(setup: Setup, batches: dict[str, list[int]], training: bool = True) -> Case:
@@ -149,7 +149,7 @@ def _own_case(setup: Setup, batches: dict[str, list[int]], training: bool = True
     calls = {}
     for name, sizes in batches.items():
         model = DGCNN(_CLASSES, setup.k, backend=setup.backend).to(setup.device)
-        calls[name] = _call(model, partial(model, *setup.clouds_of(sizes, 3)), training)
+        calls[name] = call_of(model, partial(model, *setup.clouds_of(sizes, 3)), training)
     return Case(calls, digest=None)
 
 

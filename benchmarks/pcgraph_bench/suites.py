@@ -18,6 +18,7 @@ from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
 from pcgraph_bench.measure import PAGES_KEPT, Result
 from pcgraph_bench.model_cases import hierarchy_suite, model_suite, reuse_suite, scaling_suite
 from pcgraph_bench.network_cases import layers_suite, small_suite
+from pcgraph_bench.segment_cases import segment_suite
 from pcgraph_bench.store_cases import store_suite
 from pcgraph_bench.sweep_cases import sweep_suite
 
@@ -29,6 +30,7 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "graphs": graphs_suite,
     "reuse": lambda setup: reuse_suite(setup) | particle_suite(setup),
     "layers": layers_suite,
+    "segment": segment_suite,
     "small": small_suite,
     "scaling": scaling_suite,
     "sweep": sweep_suite,

@@ -24,6 +24,7 @@ class SuiteName(StrEnum):
     graphs = "graphs"
     reuse = "reuse"
     layers = "layers"
+    segment = "segment"
     small = "small"
     scaling = "scaling"
     sweep = "sweep"
@@ -47,7 +48,7 @@ def bench(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(exists=True, help="Your scan for 'graphs', or ModelNet meshes for 'prepare'."),
+        typer.Option(exists=True, help="A scan for 'graphs' or 'segment'; meshes for 'prepare'."),
     ] = None,
     as_json: Json = False,
     out: Annotated[Path | None, typer.Option(help="Write JSON here, after each case.")] = None,

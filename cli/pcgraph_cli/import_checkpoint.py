@@ -24,8 +24,6 @@ def import_checkpoint(
     from pcgraph.runs import importing
 
     run = importing.import_checkpoint(file, out, k, None if classes is None else classes.split(","))
-    settings = run.settings
-    say(
-        f"{settings.model}, to {settings.task} with {len(run.record.classes)} classes and k = {settings.k}"
-    )
+    settings, count = run.settings, len(run.record.classes)
+    say(f"{settings.model}, to {settings.task} with {count} classes and k = {settings.k}")
     say(f"Saved in {run.path}")

@@ -7,14 +7,14 @@ loading torch. To add one, write its file and give it an entry here.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pcgraph.config.options import MAX_FLOAT, Listed, NonEmpty, Option
 from pcgraph.errors import InputError, did_you_mean
 
-Code: TypeAlias = str | Callable[..., Any]
+type Code = str | Callable[..., Any]
 
 
 def imported(code: Code) -> Any:
@@ -53,10 +53,7 @@ class ModelEntry:
         return {name: option for name, option in self.options.items() if name in names}
 
 
-Kind = TypeVar("Kind")
-
-
-class Registry(dict[str, Kind]):
+class Registry[Kind](dict[str, Kind]):
     """The values of the setting `setting`."""
 
     def __init__(self, setting: str, built_in: Mapping[str, Kind]) -> None:

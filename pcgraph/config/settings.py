@@ -80,7 +80,7 @@ class Settings(BaseModel):
     target: str | None = _points("The field with each point's label (label, class, or LAS's own).")
     ignore: Listed[str] | None = _points("Labels that are neither learnt nor scored (LAS: 0).")
     grid: float | None = _points(
-        "The cells that scenes are thinned on, in the data's units, or 0 for objects (by the data).",
+        "The cells that scenes are thinned on, or 0 for objects (chosen from the data).",
         ge=0,
         le=MAX_FLOAT,
     )

@@ -127,7 +127,7 @@ def find_source(
         raise InputError(
             f"Found no labelled clouds in {given}. Expected a folder of files for each class, "
             "HDF5 files of 'data' and 'label', or the layout of ModelNet, ScanObjectNN or KITTI. "
-            "For a table of labels, pass --labels FILE, and for a label on each point, --task segment."
+            "For a table of labels, pass --labels FILE. To label each point, pass --task segment."
         )
     source.title = source.title.replace(str(path), str(given))
     return source

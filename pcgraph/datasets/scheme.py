@@ -18,7 +18,7 @@ _MAX_CLASSES = 1000
 class Scheme:
     """Each class's name and codes. A prediction is written with a class's first code.
 
-    A part's name is `category/part`. A point whose code is in no class is neither learnt nor scored.
+    A part's name is `category/part`. A point whose code is in no class is ignored.
     """
 
     codes: dict[str, list[int]]

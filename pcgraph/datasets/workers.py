@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import current_process
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +14,11 @@ from torch.utils.data import DataLoader
 from pcgraph.errors import InputError
 from pcgraph.nn import fps
 
-Outcome = TypeVar("Outcome")
-
 _MIN_JOBS_FOR_WORKERS = 16
 _JOBS_PER_MESSAGE = 8
 
 
-def on_all_cores(
+def on_all_cores[Outcome](
     work: Callable[[Any], Outcome], jobs: Sequence[Any] | np.ndarray, small: bool = True
 ) -> Iterator[Outcome | InputError]:
     """Each job's outcome or error, in order. Only a few outcomes are in memory at a time.

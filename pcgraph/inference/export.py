@@ -123,11 +123,6 @@ def export_run(
         if isinstance(layer, FusedConv | SharedMLP):
             layer.backend = "torch"
     thinning = math.prod(predictor.model.strides)
-    if (thinning > 1 or not prepared) and torch.__version__ < "2.11":
-        raise InputError(
-            "Sampling is a loop, whose export needs torch 2.11. A model with no strides can be "
-            "exported with --prepared."
-        )
     width, free = predictor.run.record.features, torch.export.Dim.DYNAMIC
     width -= SIZE in predictor.preparation.features and not prepared
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.
@@ -204,6 +199,7 @@ def _as_onnx(program: torch.export.ExportedProgram, metadata: dict[str, str]) ->
         for size, name in zip(
             model.graph.input[0].type.tensor_type.shape.dim, ("clouds", "points"), strict=False
         )
+        if size.dim_param
     }
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         for size in value.type.tensor_type.shape.dim:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -33,7 +33,7 @@ from pcgraph.training.devices import choose_device
 from pcgraph.transforms import CloudBatch
 from pcgraph.transforms.point_preparation import preparation_for
 
-Input: TypeAlias = str | Path | np.ndarray | Tensor | Data
+type Input = str | Path | np.ndarray | Tensor | Data
 # A file and, in an HDF5 file of many clouds, the number of one.
 _Place = tuple[Path, int | None]
 

@@ -30,7 +30,7 @@ class Segmenter(Predictor):
 
     task: Segmentation
 
-    def predict(  # type: ignore[override]
+    def predict(
         self,
         source: Input,
         up: str | None = None,
@@ -85,7 +85,7 @@ class Segmenter(Predictor):
     def _prepared(
         self, cloud: Cloud, up: str, columns: ColumnNames
     ) -> tuple[np.ndarray, Any, np.ndarray]:
-        """The values, their rows among the finite points if they were reordered, and those points."""
+        """The values, their rows among the finite points if reordered, and those points."""
         data = to_data(replace(cloud, face=None), self._reading(columns))
         prepared, is_whole = self.preparation(data, up), len(data.pos) == len(cloud.pos)
         self.check_width(prepared.values, "It")

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from pcgraph.config.settings import columns_text
 from pcgraph.errors import InputError, did_you_mean, listing
 
-ColumnNames: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+type ColumnNames = str | Sequence[str] | Mapping[str, str] | None
 
 SKIPPED = "_"
 # The feature that stands for every column but the coordinates, as `x` does in PyG.

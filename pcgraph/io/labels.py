@@ -17,7 +17,10 @@ from pcgraph.io.text import read_lines
 NO_LABEL = -1
 # Labels are stored as float32, which holds whole numbers up to here.
 MAX_CODE = 1 << 24
-_FIELDS = "label labels class classification scalar_label scalar_classification semantic segment seg".split()  # noqa: SIM905
+_FIELDS = [
+    "label", "labels", "class", "classification", "scalar_label", "scalar_classification",
+    "semantic", "segment", "seg",
+]  # fmt: skip
 _ENDINGS = ".labels .label .seg _labels.npy _label.npy _labels.txt _label.txt".split()  # noqa: SIM905
 _FOLDERS = "labels", "points_label"
 
@@ -63,11 +66,10 @@ def read_labelled(path: Path, columns: Columns, target: str | None = None) -> Da
 def _label_field(cloud: Cloud, fields: list[str], features: tuple[str, ...]) -> str:
     found = [name for name in fields if name in cloud.attributes]
     if not found:
-        has = f"Its fields are {listing(cloud.headings, 20)}: name one with --target."
-        unnamed = "Name its columns, such as --columns x,y,z,label"
-        raise NoLabelsError(
-            f"It has no field {fields[0]!r}, and no .labels file beside it. {has if cloud.headings else unnamed}"
-        )
+        hint = "Name its columns, such as --columns x,y,z,label"
+        if cloud.headings:
+            hint = f"Its fields are {listing(cloud.headings, 20)}: name one with --target."
+        raise NoLabelsError(f"It has no field {fields[0]!r}, and no .labels file beside it. {hint}")
     if len(found) > 1:
         raise InputError(f"It has both {found[0]!r} and {found[1]!r}. Choose one with --target.")
     if plain_name(found[0]) in map(plain_name, features):

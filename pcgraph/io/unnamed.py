@@ -69,7 +69,8 @@ def _are_normals(triple: Array) -> bool:
     """Of length 1, but for some that are missing."""
     lengths = np.linalg.norm(triple[:1000].astype(np.float64), axis=1)
     lengths = lengths[lengths > 0]
-    return triple.shape[1] == 3 and len(lengths) > 0 and np.mean(np.abs(lengths - 1) < 0.02) > 0.9
+    is_unit = np.abs(lengths - 1) < 0.02
+    return triple.shape[1] == 3 and len(lengths) > 0 and bool(is_unit.mean() > 0.9)
 
 
 def _is_color(triple: Array) -> bool:

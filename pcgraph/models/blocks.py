@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 from torch_geometric.nn.aggr import MultiAggregation
@@ -12,7 +12,6 @@ from torch_geometric.nn.resolver import activation_resolver, aggregation_resolve
 
 from pcgraph.errors import InputError
 
-Value = TypeVar("Value")
 UsualWidths = Callable[[int], list[int]]
 
 
@@ -73,7 +72,7 @@ def layer_widths(
     return list(widths)
 
 
-def per_layer(name: str, given: Sequence[Value], usual: list[Value]) -> list[Value]:
+def per_layer[Value](name: str, given: Sequence[Value], usual: list[Value]) -> list[Value]:
     """The values that were given for the first layers, and the usual ones for the rest."""
     if len(given) > len(usual):
         raise InputError(f"Expected '{name}' for at most {len(usual)} layers, got {list(given)}.")

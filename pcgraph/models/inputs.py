@@ -7,7 +7,7 @@ from pcgraph.transforms import CloudBatch
 
 
 def as_points(batch: CloudBatch) -> tuple[Tensor | Clouds | None, ...]:
-    """`pos`, the clouds, `[points, features]` with any normals first, and for parts the category."""
+    """`pos`, the clouds, `[points, features]` with any normals first, and any category."""
     category = [batch["category"]] if "category" in batch else []
     return batch.pos, batch.clouds, batch.features, *category
 

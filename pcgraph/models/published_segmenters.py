@@ -112,7 +112,7 @@ def dgcnn_for_s3dis(
 
 
 class PointNetSegmenter(PointSegmenter):
-    """Each point's features, from the aligned ones on, are joined to the cloud's pooled embedding."""
+    """Each layer's features, from the aligned ones on, are joined to the pooled embedding."""
 
     def __init__(
         self,

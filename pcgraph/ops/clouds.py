@@ -16,8 +16,6 @@ from pcgraph.ops.precision import widened
 from pcgraph.ops.segments import Segments, multiples
 from pcgraph.ops.tracing import is_plain
 
-_SIZES_NEED_MARKING = torch.__version__ < "2.9"
-
 
 @dataclass(frozen=True)
 class Clouds:
@@ -176,8 +174,6 @@ def _traced(batch: Tensor, count: int | None) -> Clouds:
 def traced_size(value: Tensor, least: int) -> int:
     """A tensor's value as a size that the compiler can reason about."""
     size: Any = value.item()
-    if _SIZES_NEED_MARKING:
-        torch._check_is_size(size)
     torch._check(size >= least)
     return size
 

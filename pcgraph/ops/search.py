@@ -7,6 +7,7 @@ looking for them would not stall the device. No gradient passes.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -179,7 +180,8 @@ def _table(
         k = min(k, clouds.largest)
     elif clouds.equal:
         # Dynamo traces the built-in. Other tracers would pin the size to one side of it.
-        k = (min if torch.compiler.is_dynamo_compiling() else torch.sym_min)(k, clouds.largest)
+        least: Any = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+        k = least(k, clouds.largest)
     if backend == "triton" and (k > _MAX_TRITON_K or x.dtype == torch.float64):
         backend = "torch"
     # Numba checks for itself, and on another device this would wait for it.

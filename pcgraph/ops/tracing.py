@@ -45,5 +45,5 @@ def is_differentiated(arguments: tuple[Any, ...]) -> bool:
 
 
 def is_exported() -> bool:
-    """Under `torch.export` without Dynamo, which in torch 2.7 takes any compiling for exporting."""
+    """Under `torch.export` without Dynamo."""
     return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_exporting()

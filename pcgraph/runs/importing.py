@@ -19,7 +19,8 @@ from pcgraph.version import __version__
 # Each of their modules, and ours. `convN.0` is a linear map, and `convN.1` its BatchNorm.
 _CLASSIFIER = {f"conv{n + 1}": f"convs.{n}.nn" for n in range(4)} | {
     "conv5": "pool.nn",
-    "linear1": "head.0.0", "bn6": "head.0.1", "linear2": "head.2.0", "bn7": "head.2.1", "linear3": "head.4",
+    "linear1": "head.0.0", "bn6": "head.0.1", "linear2": "head.2.0",
+    "bn7": "head.2.1", "linear3": "head.4",
 }  # fmt: skip
 _BACKBONE = {
     "conv1": "backbone.convs.0.nn", "conv2": "backbone.convs.0.nn.3",

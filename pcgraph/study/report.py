@@ -56,14 +56,15 @@ def _sections(results: Results) -> list[Section]:
         outliers = " or ".join(sorted({cell.settings.outliers for cell in results.finished}))
         text = f"Test {score} % under each corruption, over five levels, with outliers: {outliers}."
         sections.append(Section("Robustness", text, table))
+    title = score.capitalize() if score.islower() else score
     timed = "Times are as measured during the study, beside whatever else was running."
     sections += [
         Section(
-            f"{score.capitalize()} by epoch",
+            f"{title} by epoch",
             "The mean over seeds.",
             figure=charts.curves_chart(results),
         ),
-        Section(f"{score.capitalize()} against cost", timed, figure=charts.costs_chart(results)),
+        Section(f"{title} against cost", timed, figure=charts.costs_chart(results)),
     ]
     if len(table := summaries.confusions_table(results)) > 1:
         sections.append(Section("Most confused", "On the test set, over all runs.", table))

@@ -1,4 +1,4 @@
-"""Give every point of a prepared cloud a class: thin it, run the model, and copy the results back."""
+"""Give every point of a prepared cloud a class: thin it, run the model, and copy back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

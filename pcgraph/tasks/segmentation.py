@@ -67,7 +67,7 @@ class Segmentation(Task):
     def check(self, dataset: Any) -> None:
         if dataset.class_counts().count_nonzero() < 2:
             raise InputError(
-                "Training needs points of at least two classes. See --target, --classes and --ignore."
+                "Training needs points of at least two classes. See --target and --classes."
             )
 
     def loader(self, dataset: Any, device: torch.device, rank: int, world_size: int) -> Loader:
@@ -135,7 +135,7 @@ class Segmentation(Task):
         return torch.stack(rows)
 
     def _counts(self, outcomes: Tensor) -> Tensor:
-        """`[3, ..., classes]`: the points that are right, that are of a class, and that are given it."""
+        """`[3, ..., classes]`: the points that are right, are of a class, and are given it."""
         return outcomes[..., 2:].double().unflatten(-1, (3, -1)).movedim(-2, 0)
 
     def _ious(self, outcomes: Tensor) -> Tensor:
@@ -227,7 +227,7 @@ class Segmentation(Task):
             for n, iou in ious
             if iou is not None
         ]
-        return [["class", "points", "IoU"], *rows]  # type: ignore[list-item]
+        return [["class", "points", "IoU"], *map(list, rows)]
 
     @staticmethod
     def confusions_table(summaries: Sequence[Summary]) -> Table:
@@ -238,7 +238,8 @@ class Segmentation(Task):
                 if iou is not None:
                     ious.setdefault(name, []).append(iou)
         worst = sorted((np.mean(values), name) for name, values in ious.items())[:10]
-        return [["class", "IoU"], *([name, f"{iou:.1%}"] for iou, name in worst)]
+        table: Table = [["class", "IoU"]]
+        return table + [[name, f"{iou:.1%}"] for iou, name in worst]
 
     def plot(self, summary: Summary, title: str, folder: Path) -> None:
         from pcgraph.reporting.plots import plot_shares

@@ -48,9 +48,7 @@ def resolve(
     if settings.init is not None:
         earlier = Run(settings.init)
         if given.get("task", earlier.settings.task) != earlier.settings.task:
-            raise InputError(
-                f"--init: {earlier.path} was trained to {earlier.settings.task}, not to {given['task']}."
-            )
+            raise InputError(f"--init: {earlier.path} was trained to {earlier.settings.task}.")
         given = _inherited(earlier) | given | {"init": str(earlier.path.resolve())}
         if sorted(given["features"]) == sorted(earlier.settings.features or ()):
             given["features"] = earlier.settings.features  # in the order that its weights expect

@@ -61,7 +61,8 @@ def train(
         progress: Hears what is going on. By default nothing is shown.
         data: In place of `settings.data`, a PyG dataset or a list of `Data`, or a dict of them for
             `"train"`, `"val"` and `"test"`. Each has `pos` (`[points, 3]`), `y` (one class, as a
-            number or a name, or a number for each point), and perhaps `x` (`[points, features]`), `face` and `group`.
+            number or a name, or a number for each point), and perhaps `x` (`[points, features]`),
+            `face` and `group`.
 
     Returns:
         The finished run. Its `metrics` has the scores.
@@ -119,10 +120,7 @@ def resume(
         return run
     settings = run.settings
     with joined(choose_device(device or settings.device, settings.backend)) as (world, chosen):
-        if data is None:
-            source = source_for(settings, progress)
-        else:
-            source = PyGSource(data, settings.task)
+        source = source_for(settings, progress) if data is None else PyGSource(data, settings.task)
         read = RunData.read(source, settings, request_for(settings, progress))
         return _Fit(read, world, chosen, progress).go_on(run)
 

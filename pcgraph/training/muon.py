@@ -1,6 +1,6 @@
 """The Muon optimiser (Jordan et al., 2024).
 
-torch's own needs torch 2.9, and works in bfloat16, which most CPUs only emulate.
+torch's own works in bfloat16, which most CPUs only emulate.
 """
 
 from collections.abc import Callable

@@ -30,7 +30,7 @@ def new_record(
         settings=settings.given(),
         classes=data.clouds.classes,
         axes=axes,
-        codes=scheme and list(scheme.codes.values()),
+        codes=list(scheme.codes.values()) if scheme else None,
         up=_up_axis(axes) if data.source.any_heading or scheme or "" not in axes else None,
         features=data.clouds.width,
         feature_mean=mean,

@@ -4,6 +4,8 @@ A graph cannot drop rows, so it masks them. It has no tree to search either, so 
 only the points that a cheap bound cannot clear. The time is linear in the points, but for sorting.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -26,7 +28,7 @@ def prepare_dense(values: Tensor, preparation: Preparation) -> Tensor:
 
     A cloud that has fewer than the others once it is cleaned repeats its first ones.
     """
-    candidates = torch.sym_min(values.size(1), max(_MAX_CANDIDATES, preparation.points))
+    candidates: Any = torch.sym_min(values.size(1), max(_MAX_CANDIDATES, preparation.points))
     values = values[:, torch.arange(candidates) * values.size(1) // candidates]
     kept = values[..., :3].isfinite().all(2)
     pos = torch.where(kept[..., None], values[..., :3], 0).double()

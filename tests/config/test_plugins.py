@@ -15,7 +15,7 @@ from pcgraph.datasets.sources.files import FileSource, LabelledFile
 from pcgraph.errors import InputError
 from pcgraph.runs.folder import Run
 from pcgraph.tasks.classification import Classification
-from samples import EXPORTS_LOOPS, PLUGIN, TINY, as_options, same_weights, tiny, write_scans
+from samples import PLUGIN, TINY, as_options, same_weights, tiny, write_scans
 
 pytestmark = pytest.mark.usefixtures("registries")
 
@@ -53,7 +53,7 @@ def test_a_plugins_model_works_with_every_command(cli, scans):
     assert json.loads(cli("eval", "run", plugin, "--json"))["test"] == Run("run").metrics["test"]
     assert "pole" in cli("predict", "run", scans / "pole", plugin)
     cli("show", scans, "--run=run", plugin)
-    cli("export", "run", "model.pt2", plugin, *["--prepared"] * (not EXPORTS_LOOPS))
+    cli("export", "run", "model.pt2", plugin)
     cli("train", "--init=run", f"--data={scans}", "--epochs=1", "--optimizer=muon", plugin)
 
 

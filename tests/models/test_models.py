@@ -171,7 +171,7 @@ def test_mistakes():
         *(pytest.param(n, marks=pytest.mark.slow) for n in ("pointnet2", "rscnn")),
     ],
 )
-@pytest.mark.usefixtures("data_dependent_sizes")
+@pytest.mark.usefixtures("fresh_compiler")
 def test_compiles_whole(name):
     options = {"dgcnn": {"widths": (8, 8), "strides": (1, 2)}, "pointnet": {"layers": 2}}
     options = options.get(name, {"widths": (8,), "radii": (1.0,)})

@@ -10,7 +10,7 @@ from pcgraph.inference.export import export_run
 from pcgraph.models import PointClassifier, PointNet, register
 from pcgraph.nn import SharedMLP
 from pcgraph.runs.weights import read_weights
-from samples import EXPORTS_LOOPS, rescored, write_scans
+from samples import rescored, write_scans
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_fine_tune_and_export(base, tmp_path):
     before, after = map(read_weights, (first, pcgraph.train(settings, tmp_path / "second")))
     rows = [first.record.classes.index(name) for name in pcgraph.load(tmp_path / "second").classes]
     assert torch.equal(after["head.lins.0.weight"], before["head.lins.0.weight"][rows])
-    export_run(first.path, tmp_path / "model.pt2", prepared=not EXPORTS_LOOPS)
+    export_run(first.path, tmp_path / "model.pt2")
     assert "pcgraph" not in str(torch.export.load(tmp_path / "model.pt2").graph)
 
 

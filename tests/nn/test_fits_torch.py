@@ -30,7 +30,7 @@ class Network(nn.Module):
         return self.pool(self.plain(self.given(x, edges), edges), batch)
 
 
-@pytest.mark.usefixtures("data_dependent_sizes")
+@pytest.mark.usefixtures("fresh_compiler")
 def test_compiles_whole_and_once_for_changing_sizes(backend):
     eager, ours = Network(backend).double(), Network(backend).double()
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -42,7 +42,7 @@ def test_compiles_whole_and_once_for_changing_sizes(backend):
             )
 
 
-@pytest.mark.usefixtures("data_dependent_sizes")
+@pytest.mark.usefixtures("fresh_compiler")
 def test_compiles_with_the_default_compiler():
     eager, ours = (DynamicEdgeConv(block(6, 8), 4).double() for _ in range(2))
     compiled = torch.compile(ours, fullgraph=True, dynamic=True)

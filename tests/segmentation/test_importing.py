@@ -1,4 +1,4 @@
-"""The authors' networks, written plainly from their checkpoints' keys, on `[clouds, points, channels]`."""
+"""The authors' networks, written plainly, on `[clouds, points, channels]`."""
 
 import json
 import os

@@ -153,7 +153,7 @@ def test_s3dis(tmp_path):
 
 
 def write_parts(root, layout):
-    """Caps, whose parts are 6 and 7, and mugs, whose parts are 36 and 37. The upper half is the second."""
+    """A cap's parts are 6 and 7, and a mug's 36 and 37. The upper half is the second."""
     (root / "train_test_split").mkdir(parents=True)
     for seed, split in enumerate(("train", "test")):
         pos = np.random.default_rng(seed).uniform(-1, 1, (8, 60, 3)).round(4)

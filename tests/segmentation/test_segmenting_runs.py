@@ -11,7 +11,7 @@ from pcgraph.runs.folder import Run
 from pcgraph.runs.weights import read_weights
 from pcgraph.tasks.segmentation import PartSegmentation
 from pcgraph.transforms import CloudBatch, Field, Preparation
-from samples import EXPORTS_LOOPS, StopAfter, torchrun
+from samples import StopAfter, torchrun
 from scenes import QUICK, quick, village
 
 SMALL = {
@@ -147,7 +147,6 @@ def test_two_processes_match_one(villages, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not EXPORTS_LOOPS, reason="it cannot export a loop")
 @pytest.mark.parametrize(
     ("model", "grid"),
     [("unet", 0.5), ("unet", 0), ("dgcnn", 0), ("pointnet", 0.5), ("pointnet2", 0)],

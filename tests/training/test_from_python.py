@@ -13,7 +13,6 @@ from pcgraph.errors import InputError
 from pcgraph.inference.export import export_run
 from samples import (
     CUBE,
-    EXPORTS_LOOPS,
     StopAfter,
     held_out_of,
     pyg_clouds,
@@ -99,7 +98,7 @@ def test_x_is_learnt_from_predicted_with_and_exported(tmp_path, cli):
     with pytest.raises(InputError, match="1 feature columns, but the run was trained on 2"):
         predictor.predict(np.c_[new.pos, new.x[:, 0]])
 
-    export_run(run.path, "model.pt2", prepared=not EXPORTS_LOOPS)
+    export_run(run.path, "model.pt2")
     values = torch.from_numpy(predictor.prepare(new).values)[None]
     logits = torch.export.load("model.pt2").module()(values[..., :3], values[..., 3:])
     assert logits.softmax(1)[0, 1].item() == pytest.approx(from_file["probability"], abs=1e-4)

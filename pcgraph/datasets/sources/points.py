@@ -148,7 +148,7 @@ def codes_in(store: Store) -> set[int]:
 
 
 def usual_grid(data: Data, is_scene: bool = False) -> float:
-    """0 for an object. For a scene, about the gap between its points, but coarser in a dense one."""
+    """0 for an object. For a scene, about the gap between its points, or more if it is dense."""
     if len(data.pos) <= _MAX_OBJECT_POINTS and not is_scene:
         return 0.0
     pos = (data.pos - data.pos[0]) * getattr(data, "metres_per_unit", 1)

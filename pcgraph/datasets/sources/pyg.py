@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -36,7 +36,7 @@ from pcgraph.io.labels import with_labels
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.point_preparation import PointPreparation
 
-PyGData: TypeAlias = Sequence[Data] | Dataset | Mapping[str, Sequence[Data] | Dataset]
+type PyGData = Sequence[Data] | Dataset | Mapping[str, Sequence[Data] | Dataset]
 
 _CATALOG = "catalog.json"
 
@@ -119,7 +119,7 @@ class PyGSource(SavedSource):
             raise InputError("data: there are no training clouds.")
         with _seeded():
             self._first = next(self._items())[2]
-        y, pos = (np.shape(getattr(self._first, key, None)) for key in ("y", "pos"))
+        y, pos = (np.shape(getattr(self._first, key, ())) for key in ("y", "pos"))
         self.task = task or ("segment" if y[:1] == pos[:1] > (1,) else "classify")
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -121,7 +121,7 @@ class JoinedShapesSource(ShapesSource):
         if (
             request.preparation.features
             or request.up not in (None, "y")
-            or getattr(request.preparation, "grid", 0)
+            or getattr(request.preparation, "grid", False)
         ):
             raise InputError("The built-in shapes are objects, are y up and have no features.")
         numbers = range(5 * (_TRAIN + _TEST))

@@ -140,9 +140,8 @@ def _segmented(
     places = np.unique(np.linspace(0, len(held_out) - 1, count).astype(int)).tolist()
     if mistakes:
         places = segmenter.task.mistakes(held_out.outcomes())[:count].tolist()
-    return [
-        stored_panels(clouds, 0, labeller) for labeller, clouds in map(held_out.part_of, places)
-    ]  # type: ignore[arg-type]
+    parts: list[tuple[Any, Any]] = list(map(held_out.part_of, places))
+    return [stored_panels(clouds, 0, own) for own, clouds in parts]
 
 
 def _labelled_points(source: OtherData, progress: Progress) -> Any:

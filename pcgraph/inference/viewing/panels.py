@@ -73,7 +73,7 @@ def _deciding_points(pos: Tensor, pooled_pos: Tensor, pooled: Tensor) -> Panel:
     varies = pooled.amax(0) > pooled.amin(0)  # no point decides a channel that is the same for all
     rows = knn(pos, pooled_pos, 1)[1]
     wins = np.bincount(rows[pooled.argmax(0)[varies]].numpy(), minlength=len(pos))
-    share = np.sqrt(wins / max(wins.max(), 1))
+    share = np.sqrt(wins / wins.max(initial=1))
     colors = np.array(GREY) + np.sqrt(share)[:, None] * (np.array(RED) - GREY)
     caption = f"{np.count_nonzero(wins)} points win; larger win more"
     return make_panel("max pooling", caption, pos.numpy(), colors, 0.7 + 1.8 * share)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, wraps
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
@@ -16,8 +16,6 @@ from pcgraph.nn.nn_conv import NNConv
 from pcgraph.nn.point_conv import PointNetConv
 from pcgraph.nn.stages import Path
 from pcgraph.ops.backends import check_backend
-
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 _OURS: dict[type, type[FusedConv]] = {
     pyg.EdgeConv: EdgeConv,
@@ -45,7 +43,7 @@ class _Mark:
         return _Mark, (self.backend,)
 
 
-def accelerate(model: Model, *, backend: str | None = None) -> Model:
+def accelerate[Model: torch.nn.Module](model: Model, *, backend: str | None = None) -> Model:
     """Put a model's PyG layers on pcgraph's paths, in place.
 
     That is `EdgeConv`, `DynamicEdgeConv`, `PointNetConv`, `GravNetConv` and `NNConv`, and their

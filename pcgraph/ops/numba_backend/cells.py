@@ -50,7 +50,7 @@ def _sample(
                 mixed = (
                     np.int64(i) * 73856093 + np.int64(j) * 19349669 + np.int64(k)
                 ) * 0x3779B97F4A7C15
-                slot = (mixed >> 24) & mask
+                slot = int(mixed >> 24) & mask
                 while True:
                     cell = slots[slot]
                     if cell < 0:

@@ -16,12 +16,6 @@ from pcgraph.ops.precision import widened
 from pcgraph.ops.torch_backend.blockwise import blockwise_sum
 from pcgraph.ops.torch_backend.rows import leaky, moments_of, segment_max, segment_sum
 
-_MPS_HAS_BAGS = torch.__version__ >= "2.10"
-
-
-def _plain_form(a: Tensor) -> bool:
-    return torch.compiler.is_compiling() or (a.is_mps and not _MPS_HAS_BAGS)
-
 
 def edge_values(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
     others, width = b.index_select(0, graph.source), graph.segments.width
@@ -31,7 +25,7 @@ def edge_values(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 
 
 def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
-    if _plain_form(a):
+    if torch.compiler.is_compiling():
         return graph.segments.zero_where_empty(
             a + segment_max(b.index_select(0, graph.source), graph.segments)
         )
@@ -45,7 +39,7 @@ def edge_max(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
 
 
 def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
-    if _plain_form(a):
+    if torch.compiler.is_compiling():
         return segment_sum(leaky(edge_values(a, b, graph), slope), graph.segments)
     if slope == 1:
         return graph.segments.sizes[:, None] * a + _NeighborSum.apply(b, graph)
@@ -53,7 +47,7 @@ def edge_sum(a: Tensor, b: Tensor, graph: Graph, slope: float) -> Tensor:
 
 
 def edge_moments(a: Tensor, b: Tensor, graph: Graph) -> Moments:
-    if _plain_form(a):
+    if torch.compiler.is_compiling():
         return moments_of(edge_values(a, b, graph))
     return Moments(*_EdgeMoments.apply(widened(a), widened(b), graph, graph.reversed()))
 

@@ -143,8 +143,7 @@ def _may_recheck(x: Tensor) -> bool:
         return False
     if not x.is_cuda:
         return True
-    matmul = torch.backends.cuda.matmul
-    rounds = matmul.fp32_precision == "tf32" if torch.__version__ >= "2.9" else matmul.allow_tf32
+    rounds = torch.backends.cuda.matmul.fp32_precision == "tf32"
     if rounds or torch.cuda.is_current_stream_capturing():
         return False
     return torch.cuda.get_device_capability(x.device) not in _FAST_FLOAT64
