@@ -65,8 +65,8 @@ _UNET = {
 }
 _FAST_OBJECTS = _UNET | {
     "k": 12,
-    "widths": (48, 96, 160),
-    "depths": (1, 1, 1),
+    "widths": (32, 96, 160),
+    "depths": (0, 2, 1),
     "points": 1024,
     "augment": ("scale", "translate"),
     "scale_limit": 1.2,
@@ -146,7 +146,7 @@ def epochs_for(clouds: int) -> int:
 
 def epochs_for_points(points: int) -> int:
     """Likewise, for segmenting data of this many points. 300,000 take about eight minutes."""
-    return max(10, min(400, round(200 * (300_000 / max(points, 1)) ** (2 / 3))))
+    return max(10, min(400, round(200 * (300_000 / max(points, 1)) ** 0.6)))
 
 
 def recipe_named(name: str) -> Recipe:

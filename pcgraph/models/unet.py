@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from pcgraph.models.blocks import Blocks, fraction_of, per_layer
+from pcgraph.models.blocks import Blocks, per_layer
 from pcgraph.models.segmenter import PointSegmenter, WithContext, point_head
 from pcgraph.nn import Clouds, PointNetConv, SharedMLP, downsample, grid_sample, knn_interpolate
 from pcgraph.ops.graph import Graph
@@ -18,17 +18,18 @@ _GROWTH, _STRIDE = 2.2, 4
 _OBJECT_SPACING = 0.05
 
 
-def _conv(blocks: Blocks, widths: Sequence[int], backend: str | None) -> PointNetConv:
-    network = blocks.mlp([3 + widths[0], *widths[1:]], bias=False)
+def _conv(blocks: Blocks, inputs: int, outputs: int, backend: str | None) -> PointNetConv:
+    """With one layer on the edges, it stores none."""
+    network = blocks.layer(3 + inputs, outputs, bias=False)
     return PointNetConv(network, add_self_loops=False, backend=backend)
 
 
 class _Residual(nn.Module):
-    """One layer on the edges, which stores none, and then two on the points."""
+    """A convolution, and then two layers on the points."""
 
     def __init__(self, blocks: Blocks, width: int, backend: str | None) -> None:
         super().__init__()
-        self.conv = _conv(blocks, [width, width], backend)
+        self.conv = _conv(blocks, width, width, backend)
         network = blocks.mlp([width, 2 * width], bias=False).append(
             nn.Linear(2 * width, width, bias=False)
         )
@@ -88,9 +89,9 @@ class UNet(PointSegmenter):
             return SharedMLP(blocks.mlp(widths, bias=False), backend=backend)
 
         inputs = features + 3 * (not grid)
-        self.stem = _conv(blocks, [inputs, fraction_of(first, 2), first], backend)
+        self.stem = _conv(blocks, inputs, first, backend)
         self.own = SharedMLP(nn.Linear(inputs, first), backend=backend) if inputs else None
-        self.downs = nn.ModuleList(_conv(blocks, pair, backend) for pair in pairwise(widths))
+        self.downs = nn.ModuleList(_conv(blocks, a, b, backend) for a, b in pairwise(widths))
         self.levels = nn.ModuleList(
             nn.ModuleList(_Residual(blocks, width, backend) for _ in range(depth))
             for width, depth in zip(

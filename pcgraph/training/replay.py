@@ -1,5 +1,6 @@
 """Replay a step's launches as a CUDA graph. A fast GPU does them sooner than Python can ask."""
 
+import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -35,7 +36,7 @@ class Replay:
         self._stream = torch.cuda.Stream(self.parameters[0].device)
         self.recordings: dict[Hashable, _Recording] = {}
         self._runs: Counter[Hashable] = Counter()
-        self._waits = False
+        self._cannot_record = False
 
     def __call__(self, step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """`step(*inputs)`, which finds the gradients unset and sets them. Its results and the
@@ -43,11 +44,23 @@ class Replay:
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes not in self.recordings:
             self._runs[shapes] += 1
-            if self._waits or self._runs[shapes] == 1 or len(self.recordings) == _MAX_GRAPHS:
+            if (
+                self._cannot_record
+                or self._runs[shapes] == 1
+                or len(self.recordings) == _MAX_GRAPHS
+            ):
                 return step(*inputs)
             if self._runs[shapes] == 2:
                 return self._watched(step, inputs)
-            self.recordings[shapes] = self._recorded(step, inputs)
+            try:
+                self.recordings[shapes] = self._recorded(step, inputs)
+            except RuntimeError as error:  # a recording runs nothing, so nothing is half done
+                cause = str(error).partition("\n")[0]
+                logging.getLogger("pcgraph").warning(f"Training on without CUDA graphs: {cause}")
+                self._cannot_record = True
+                for parameter in self.parameters:
+                    parameter.grad = None
+                return step(*inputs)
         recording = self.recordings[shapes]
         for recorded, tensor in zip(recording.inputs, inputs, strict=True):
             recorded.copy_(tensor)
@@ -65,7 +78,9 @@ class Replay:
                 outputs = step(*inputs)
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
-        self._waits = any("called a synchronizing" in str(warning.message) for warning in heard)
+        self._cannot_record = any(
+            "called a synchronizing" in str(warning.message) for warning in heard
+        )
         return outputs
 
     def _recorded(self, step: Step, inputs: Sequence[Tensor]) -> _Recording:
