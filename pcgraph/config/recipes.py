@@ -52,7 +52,7 @@ _CROPS = {
     "normalize": "center",
     "augment": ("rotate", "mirror", "scale"),
     "scale_limit": 1.1,
-    "balance": "weigh",
+    "balance": "draw",
     "select": "final",
 }
 _UNET = {
@@ -79,8 +79,7 @@ _FAST_SCENES = (
         "k": 12,
         "widths": (32, 48, 64, 96, 128),
         "depths": (0, 1, 1, 1, 1),
-        "points": 8192,
-        "batch_size": 4,
+        "batch_size": 8,
     }
 )
 _DGCNN = {

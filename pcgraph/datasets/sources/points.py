@@ -178,7 +178,9 @@ class PointFiles(PointSource):
         self.is_las = all(suffix_of(name) in (".las", ".laz") for name in names)
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {"features": _LAS_FEATURES} if self.is_las else {}
+        found: dict[str, Any] = (
+            {"features": _LAS_FEATURES, "balance": "weigh"} if self.is_las else {}
+        )
         if self.is_las and "classes" not in given and "target" not in given:
             found["ignore"] = ["0"]
         if "grid" not in given:

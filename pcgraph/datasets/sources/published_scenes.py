@@ -38,7 +38,7 @@ def find_semantic_kitti(path: Path) -> PointSource | None:
             shards.append(file_shard(root, name, split=split, group=sequence))
         if shards:
             title = f"SemanticKITTI in {path}"
-            return PointSource(root, shards, title, _KITTI, "z", grid=0.2, features=["intensity"])
+            return PointSource(root, shards, title, _KITTI, "z", grid=0.25, features=["intensity"])
     return None
 
 

@@ -16,7 +16,10 @@ from pcgraph.ops.triton_backend.tiles import launch, power_of_two
 WORD = tl.constexpr(32)
 # Up to here differences cost little, and unlike a product they stay sharp in a large scene.
 _DIRECT_CHANNELS = 8
-_PRODUCT_TILE, _DIRECT_TILE, _STAGES = (4096, 4), (512, 1), 3
+# A tile's pairs, and its warps. Direct tiles take one warp, which sums a row in one instruction.
+_PRODUCT_TILE, _DIRECT_TILE = (4096, 4), (1024, 1)
+# The values of a tile of points. Three of them leave room for two programs in 99 KB.
+_STAGED_VALUES = 8192
 # Rows are scaled to this peak, well inside the range of float16.
 _PEAK = tl.constexpr(1024.0)
 
@@ -47,6 +50,7 @@ def list_candidates(
         else:
             x, sizes_x = y, sizes_y = rounded
     pairs, warps = _PRODUCT_TILE if by_product else _DIRECT_TILE
+    is_held = width * groups <= _STAGED_VALUES  # all of the queries' channels, for the whole scan
     queries = max(16 if by_product else 1, pairs // groups)
     launch(
         _list,
@@ -56,12 +60,11 @@ def list_candidates(
         GROUPS=groups,
         ENTRIES=entries.size(1),
         WIDTH=width,
-        DEPTH=min(width, (8192 if width <= 8192 // groups else 4096) // groups)
-        if by_product
-        else 0,
+        DEPTH=min(width, _STAGED_VALUES // groups // (1 if is_held else 2)) if by_product else 0,
         BY_RADIUS=limit < math.inf,
         num_warps=warps,
-        num_stages=_STAGES if width <= 8192 // groups else 2,
+        maxnreg=224 if by_product else 160,  # left to itself, the assembler spills to save a few
+        num_stages=3 if is_held else 2,
     )
 
 

@@ -13,7 +13,6 @@ from pcgraph.ops.segments import Segments
 from pcgraph.ops.triton_backend.tiles import (
     CHANNELS,
     ROWS,
-    UNROLL,
     launch,
     leak,
     load_row,
@@ -75,7 +74,7 @@ def _edge_max(
     others, heard = _far_ends(source, start, degree, 0)
     pivot = load_tile(b, others, heard, channels)
     best, summed, squares = pivot, tl.zeros_like(pivot), tl.zeros_like(pivot)
-    for step in tl.range(1, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+    for step in range(1, tl.max(degree, 0)):
         others, present = _far_ends(source, start, degree, step)
         other = load_tile(b, others, present, channels)
         best = raised(best, other, present)
@@ -128,7 +127,7 @@ def _max_to_targets(
     others, heard = _far_ends(source, start, degree, 0)
     best = load_tile(b, others, heard, channels)
     summed, slot = best, tl.zeros([ROWS, CHANNELS], tl.int32)
-    for step in tl.range(1, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+    for step in range(1, tl.max(degree, 0)):
         others, present = _far_ends(source, start, degree, step)
         other = load_tile(b, others, present, channels)
         slot = tl.where(present[:, None] & (other > best), step, slot)
@@ -164,7 +163,7 @@ def _max_to_sources(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(b, rows, degree > 0, channels) * load_row(terms, 2, channels)
     total = degree.to(own.dtype)[:, None] * own
-    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+    for step in range(0, tl.max(degree, 0)):
         edge, present = _far_ends(edges, start, degree, step)
         heard_by = tl.load(target + edge, mask=present, other=-1).to(tl.int64)
         present = heard_by >= 0
@@ -208,7 +207,7 @@ def _edge_activate(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(a, rows, live, channels)
     total = tl.zeros_like(own)
-    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+    for step in range(0, tl.max(degree, 0)):
         others, present = _far_ends(source, start, degree, step)
         z = own + load_tile(b, others, present, channels)
         if SUMMED:
@@ -253,7 +252,7 @@ def _activate_to_one_end(
     rows, live, start, degree = _own_runs(ptr, count)
     own = load_tile(near, rows, live, channels)
     total = tl.zeros_like(own)
-    for step in tl.range(0, tl.max(degree, 0), loop_unroll_factor=UNROLL):
+    for step in range(0, tl.max(degree, 0)):
         others, present = _far_ends(ends, start, degree, step)
         z = own + load_tile(far, others, present, channels)
         places, present = _far_ends(grad_rows, start, degree, step)

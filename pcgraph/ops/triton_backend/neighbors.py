@@ -12,8 +12,9 @@ from pcgraph.ops.triton_backend.tiles import launch, power_of_two
 
 _NONE = tl.constexpr(0x7FFFFFFF << 32)  # the key of no point
 # Candidates times channels that a warp holds at once.
-_VALUES = 1024
-_QUERIES, _WARPS = 1, 1
+_VALUES = 512
+# A program is one warp for one query, so that it sorts by shuffles and waits for no other.
+_QUERIES = 1
 
 
 def search(
@@ -32,7 +33,8 @@ def search(
         STAGES=slots.bit_length() - 1,
         DEPTH=min(power_of_two(x.size(1)), _VALUES // slots),
         BY_RADIUS=limit < math.inf,
-        num_warps=_WARPS,
+        num_warps=1,
+        maxnreg=96 if slots == 32 else 224,  # left to itself, the assembler spills to save a few
     )
     return table
 

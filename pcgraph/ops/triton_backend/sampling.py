@@ -12,7 +12,8 @@ _POINTS = tl.constexpr(1024)
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, first: Tensor, count: int) -> Tensor:
     chosen, gaps = ptr.new_empty(count), x.new_full((len(x),), torch.inf)
-    launch(_farthest_points, (len(first),), x, ptr, out_ptr, first, gaps, chosen, x.size(1))
+    arguments = x, ptr, out_ptr, first, gaps, chosen, x.size(1)
+    launch(_farthest_points, (len(first),), *arguments, maxnreg=128)
     return chosen
 
 

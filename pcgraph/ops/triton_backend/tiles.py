@@ -1,6 +1,5 @@
 """Launching kernels, and reading and writing tiles of rows by channels."""
 
-import os
 from typing import Any
 
 import torch
@@ -11,8 +10,7 @@ from torch import Tensor
 from pcgraph.ops.precision import summing_dtype
 
 # 64 channels are two cache lines of float32, and the tile is 16 values for each of 128 threads.
-_R, _C, _W, _U = map(int, os.environ.get("TILE", "32,64,4,1").split(","))
-ROWS, CHANNELS, UNROLL = tl.constexpr(_R), tl.constexpr(_C), tl.constexpr(_U)
+ROWS, CHANNELS = tl.constexpr(32), tl.constexpr(64)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
@@ -20,9 +18,8 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     if 0 in grid:
         return
     ready = [a.contiguous() if isinstance(a, Tensor) else a for a in arguments]
-    constants.setdefault("num_warps", _W)
     with torch.cuda.device(ready[0].get_device()):
-        kernel[grid](*ready, **constants)
+        kernel[grid](*ready, **constants, enable_fp_fusion=True)
 
 
 def power_of_two(number: int) -> int:
