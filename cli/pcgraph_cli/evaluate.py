@@ -63,7 +63,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a run on its test set, overall and by class."""
-    if Run(run).settings.task != "classify" and (corruptions or modelnet_c):
+    if Run(run).settings.task == "segment" and (corruptions or modelnet_c):
         raise InputError("Corruptions are for classifiers.")
     check_data(data, labels)
     options.check_plot(plot)

@@ -118,7 +118,7 @@ def find_source(
     if labels is not None and not path.is_dir():
         raise InputError(f"--labels is for a folder or an archive, not for {data}.")
     source: Source | None = None if labels is None else LabelsTableSource(path, Path(labels))
-    if source is None and task != "classify":
+    if source is None and task in (None, "segment"):
         source = _recognise_points(path, asked=task == "segment")
     if source is None and task == "segment":
         raise InputError(f"Found no clouds in {given}.")

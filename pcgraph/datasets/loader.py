@@ -31,9 +31,10 @@ class DeviceClouds:
         self.sizes = torch.from_numpy(
             dataset.sizes if stored else dataset.sizes.clip(max=dataset.preparation.points)
         )
-        self._resident = None
-        if self._fits():
-            self._resident = self._read(np.arange(len(dataset))).to(device)
+
+    @cached_property
+    def _resident(self) -> CloudBatch | None:
+        return self._read(np.arange(len(self.dataset))).to(self.device) if self._fits() else None
 
     def _fits(self) -> bool:
         """In a quarter of the GPU's free memory, and in 1 GiB of the host's on the way there."""

@@ -112,7 +112,7 @@ class Run:
     def is_calibrated(self) -> bool:
         """Whether it has a `Confidence` once it has finished."""
         return (
-            self.record.format > 1 and self.settings.task == "classify" and not self.record.imported
+            self.record.format > 1 and self.settings.task != "segment" and not self.record.imported
         )
 
     @property

@@ -114,7 +114,7 @@ def make_plan(study: Study, out: Path, progress: Progress, here: bool = True) ->
             given = Settings.of(study.base | change)
             given = given.replace(**dict.fromkeys(unused_options(given) - never_used))
             settings = checker.checked(given)
-            if study.corruptions and settings.task != "classify":
+            if study.corruptions and settings.task == "segment":
                 raise InputError("Corruptions are for classifiers.")
             if not any(identity(settings.replace(seed=seed)) in folders for seed in study.seeds):
                 check_together(settings)  # a cell that has begun is past refusing

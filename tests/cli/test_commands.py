@@ -66,7 +66,7 @@ def test_train_then_eval_then_repeat(cli, tmp_path):
         "--k many": "--k",
         "--lr nan": "--lr",
         "--colour red": "--colour",
-        "--model resnet": "dgcnn, pointnet",
+        "--model transformer": "dgcnn, pointnet",
         "--model dgcn": "Did you mean dgcnn?",
         "--loss focal": "--plugin",
         "--act glu": "--act",
@@ -262,7 +262,8 @@ def test_the_benchmarks_of_data_run(cli, suite, monkeypatch):
 
 def test_a_listed_recipe_is_the_options_that_it_stands_for(cli):
     lines = cli("recipes").splitlines()
-    assert [line.split(":")[0] for line in lines[::2]] == list(json.loads(cli("recipes", "--json")))
+    names = [line.split(":")[0] for line in lines if not line.startswith(" ")]
+    assert names == list(json.loads(cli("recipes", "--json")))
     small = "--classes=box,cone", "--epochs=1", "--points=32", "--device=cpu"
     cli("train", "--recipe=fast", *small, "--out=named")
     cli("train", *lines[1].split(), *small, "--out=spelt")

@@ -119,7 +119,8 @@ def test_a_task_is_one_class_and_one_entry(cli, scans, tmp_path, monkeypatch):
         def plot(self, summary, title, folder): ...
 
     TASKS["likely"] = Entry(Likelihood)
-    monkeypatch.setitem(MODELS["dgcnn"].builders, "likely", MODELS["dgcnn"].builders["classify"])
+    for by_task in (MODELS["dgcnn"].builders, MODELS["dgcnn"].taken):
+        monkeypatch.setitem(by_task, "likely", by_task["classify"])
     monkeypatch.setattr(
         "pcgraph.study.running.run_locally", lambda jobs, _: ((job, job()) for job in jobs)
     )

@@ -143,7 +143,7 @@ def test_scans_is_the_default_on_a_users_data(scans, named, scanned):
 
 def test_scans_sizes_its_epochs_and_needs_no_spare_clouds(tmp_path, monkeypatch):
     assert epochs_for(100) > epochs_for(10_000) > epochs_for(1_000_000) > 1
-    monkeypatch.setattr("pcgraph.training.fit.epochs_for", lambda clouds: clouds // 2)
+    monkeypatch.setattr("pcgraph.training.data.epochs_for", lambda clouds: clouds // 2)
     data = write_scans(tmp_path / "data", count=2)
     run = pcgraph.train(pcgraph.Settings(data=data), tmp_path / "run")
     assert run.settings.epochs == 3 and run.metrics["test"]["clouds"] == 3

@@ -85,6 +85,10 @@ class PointSource(Source):
         return self.usual
 
     def read(self, request: Request) -> Catalog:
+        if request.categories and not self.shards[0].categories:
+            raise InputError(
+                f"The run labels parts, but the clouds in {self.root} have no categories."
+            )
         shards, up = self.shards, request.up or self.up or request.file_axis(self._suffix)
 
         def prepare(number: int) -> list[StoredCloud]:

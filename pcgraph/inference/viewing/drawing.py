@@ -12,8 +12,14 @@ from pcgraph.inference.viewing.panels import Panel
 from pcgraph.reporting import pages
 from pcgraph.reporting.figures import save_figure
 
-# From the front right and a little above, in radians.
-_YAW, _PITCH = 0.7, 0.35
+# From the front right, in radians.
+_YAW = 0.7
+
+
+def _pitch(panel: Panel) -> float:
+    """From a little above or, for a labelled stretch of land, from well above."""
+    width, height, depth = np.ptp(panel.pos, axis=0)
+    return 0.8 if panel.legend and height < min(width, depth) / 2 else 0.35
 
 
 def _radius(panel: Panel) -> float:
@@ -27,12 +33,13 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
     inches = 5.0 if columns == 1 else 4.0 if rows[0][0].legend else 2.6
     figure = Figure(figsize=(inches * columns, (inches + 0.6) * len(rows)), layout="constrained")
     for row, panels in enumerate(rows):
+        pitch = _pitch(panels[0])
         for column, panel in enumerate(panels):
             x, y, z = panel.pos.T
             right, toward = x * np.cos(_YAW) + z * np.sin(_YAW), z * np.cos(_YAW) - x * np.sin(_YAW)
             up, depth = (
-                y * np.cos(_PITCH) - toward * np.sin(_PITCH),
-                toward * np.cos(_PITCH) + y * np.sin(_PITCH),
+                y * np.cos(pitch) - toward * np.sin(pitch),
+                toward * np.cos(pitch) + y * np.sin(pitch),
             )
             order = np.argsort(depth + 10 * (panel.sizes >= 3))
             areas = (2 * 72 * inches * _radius(panel) * panel.sizes) ** 2
@@ -66,5 +73,7 @@ def draw_page(rows: list[list[Panel]], title: str, path: Path) -> None:
     ]
     files.write(
         path,
-        pages.render("clouds.html", title=title, rows=rows, drawn=drawn, yaw=_YAW, pitch=_PITCH),
+        pages.render(
+            "clouds.html", title=title, rows=rows, drawn=drawn, yaw=_YAW, pitch=_pitch(rows[0][0])
+        ),
     )

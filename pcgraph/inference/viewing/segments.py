@@ -47,10 +47,15 @@ def class_panels(
     inside = np.linalg.norm(drawn, axis=1) <= reach
     rows, drawn, sizes = rows[inside], drawn[inside], np.ones(inside.sum())
 
+    # Lighter with height, so that a surface of one class still shows its form.
+    shade = 0.7 + 0.3 * drawn[:, 1].argsort().argsort()[:, None] / len(drawn)
+
     def by_class(y: np.ndarray, caption: str) -> Panel:
         present = np.unique(y[y != IGNORED]).tolist()
         legend = {printable(classes[n]): to_hex(colors[n]) for n in present}
-        return replace(make_panel(title, caption, drawn, colors[y[rows]], sizes), legend=legend)
+        return replace(
+            make_panel(title, caption, drawn, shade * colors[y[rows]], sizes), legend=legend
+        )
 
     panels = [
         by_class(y, caption)

@@ -34,11 +34,13 @@ def looped_farthest_points(x: Tensor, clouds: Clouds, count: int) -> Tensor:
     def unfinished(slot: Tensor, *_: Tensor) -> Tensor:
         return (slot <= slots).any()
 
+    # The loop carries flat tensors: the tracer cannot prove that a row's stride stays the same.
     def step(slot: Tensor, gaps: Tensor, latest: Tensor, table: Tensor) -> tuple[Tensor, ...]:
-        table = torch.where(slots == slot, latest, table)
-        return slot + 1, *_next_farthest(points, gaps, latest), table
+        rows = torch.where(slots == slot, latest, table.view(points.size(0), slots.size(0)))
+        widths, latest = _next_farthest(points, gaps.view(points.shape[:2]), latest)
+        return slot + 1, widths.view_as(gaps), latest, rows.view_as(table)
 
-    gaps = x.new_full(points.shape[:2], torch.inf)
-    start = slots.new_zeros(()), gaps, *(slots.new_zeros(clouds.count, n) for n in (1, count))
-    table = torch.while_loop(unfinished, step, start)[-1]
-    return (table + clouds.ptr[:-1, None]).flatten()
+    gaps = x.new_full((clouds.count * clouds.largest,), torch.inf)
+    latest, table = slots.new_zeros(clouds.count, 1), slots.new_zeros(clouds.count * count)
+    table = torch.while_loop(unfinished, step, (slots.new_zeros(()), gaps, latest, table))[-1]
+    return (table.view(clouds.count, count) + clouds.ptr[:-1, None]).flatten()
