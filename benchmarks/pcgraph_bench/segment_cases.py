@@ -79,13 +79,13 @@ def _parts_case(setup: Setup) -> Case:
     return Case(calls, {"clouds": count, "points": count * points}, tolerance=3 * TOLERANCE)
 
 
-def _segmenter(setup: Setup, folder: str, classes: int, features: list[str]) -> Any:
+def _segmenter(setup: Setup, folder: str, classes: int, grid: float, features: list[str]) -> Any:
     """The fast recipe for scenes, after a step on noise. Weights do not change its time."""
     fields = {name: torch.rand(500) for name in features}
     data = [
         Data(pos=9 * torch.rand(500, 3), y=torch.arange(500) % classes, **fields) for _ in range(2)
     ]
-    settings = pcgraph.Settings(grid=0.2, features=features, epochs=1, device=str(setup.device))
+    settings = pcgraph.Settings(grid=grid, features=features, epochs=1, device=str(setup.device))
     with patch.dict("os.environ", PCGRAPH_CACHE=folder):
         run = pcgraph.train(settings, Path(folder) / "run", data=data)
     return pcgraph.load(run.path, str(setup.device), setup.backend)
@@ -108,7 +108,7 @@ def _frame_case(setup: Setup) -> Case:
         data = io.read(setup.data, features=["intensity"])
         frame = torch.column_stack([data.pos.float(), data.intensity]).numpy()
     with TemporaryDirectory() as folder:
-        segmenter = _segmenter(setup, folder, 19, ["intensity"])
+        segmenter = _segmenter(setup, folder, 19, 0.25, ["intensity"])
     return Case({OURS: partial(segmenter.predict, frame)}, {"points": len(frame)}, digest=None)
 
 
@@ -136,7 +136,7 @@ def _write_tile(path: Path, points: int) -> None:
 def _tile_case(setup: Setup) -> Case:
     folder, points = TemporaryDirectory(), 20_000_000 * setup.clouds * setup.points // (32 * 1024)
     segmenter = _segmenter(
-        setup, folder.name, 6, ["intensity", "return_number", "number_of_returns"]
+        setup, folder.name, 6, 0.2, ["intensity", "return_number", "number_of_returns"]
     )
     _write_tile(Path(folder.name) / "tile.laz", points)
 

@@ -186,7 +186,7 @@ def require_finite(*points: Tensor) -> None:
     """Refuse coordinates whose squared distances would not be numbers."""
     for x in points:
         limit = coordinate_limit(x)
-        if x.numel() and not float(widened(x.detach()).abs().max()) <= limit:
+        if x.numel() and not float(widened(torch.stack(x.detach().aminmax())).abs().max()) <= limit:
             raise NonFiniteError(
                 f"Cannot search among points that hold NaN, infinity or a value past {limit:g}."
             )

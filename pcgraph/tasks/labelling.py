@@ -17,7 +17,7 @@ from pcgraph.transforms.point_preparation import PointPreparation
 from pcgraph.transforms.scenes import centred, tiles
 
 # A model that sees only what is near takes tiles of this many points, of which this share is core.
-_LARGE_TILE, _CORE_SHARE = 1 << 17, 0.8
+_LARGE_TILE, _CORE_SHARE = 1 << 17, 0.85
 _ROWS_AT_ONCE = 1 << 18
 
 
@@ -30,7 +30,7 @@ class Labelled(NamedTuple):
     def best(self) -> tuple[Tensor, Tensor]:
         """`[points]` each: the likeliest class's probability, and that class."""
         shares, classes = self.probabilities.max(1)
-        return shares[self.rows], classes.short()[self.rows]
+        return shares.index_select(0, self.rows), classes.short().index_select(0, self.rows)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Labeller:
         covering, total = tiles(scene[rows, :3], size, core), torch.empty(0)
         while group := list(islice(covering, max(1, POINTS_PER_BATCH // size))):
             # A local model's coarser grids must lie alike in all tiles.
-            values = [scene[rows[tile.rows]] for tile in group]
+            values = [scene.take(rows[tile.rows], 0) for tile in group]
             batch = self.preparation.pack(values if self.is_local else list(map(centred, values)))
             for tile, shares in zip(group, self._probabilities(batch), strict=True):
                 if len(shares) == len(rows):

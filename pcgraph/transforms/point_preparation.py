@@ -62,7 +62,9 @@ class PointPreparation(Preparation):
         )
         values = np.empty((len(pos), 3 + given + made + ("y" in data)), np.float32)
         for rows in blocks:
-            values[rows, :3] = (pos[rows] - origin) @ transform[:3, :3].T
+            # Axis by axis: NumPy's product would leave its threads spinning against torch's.
+            for new, old in zip(*transform[:3, :3].nonzero(), strict=True):
+                values[rows, new] = (pos[rows, old] - origin[old]) * transform[new, old]
             values[rows, 3 : 3 + given] = self._given(data, rows, up)
         for column, extra in enumerate(self._made(values[:, :3], pos, size), 3 + given):
             values[:, column] = extra

@@ -21,15 +21,16 @@ def ground_under(pos: Tensor, grid: float) -> Tensor:
     A column's level is the median of the lowest points of the nine columns around it. So neither a
     roof nor a false return from below the ground moves it.
     """
-    flat = pos * pos.new_tensor([1, 0, 1])
+    flat = pos.clone(memory_format=torch.contiguous_format)
+    flat[:, 1] = 0
     patches = grid_sample(flat, grid * _COLUMN_CELLS / 8)
-    lows = pos[patches.kept, 1].scatter_reduce(0, patches.cells, pos[:, 1], "amin")
+    lows = pos[patches.kept, 1].scatter_reduce(0, patches.cells, pos[:, 1].contiguous(), "amin")
     places = flat[patches.kept]
     columns = grid_sample(places, grid * _COLUMN_CELLS)
     lows = lows[columns.kept].scatter_reduce(0, columns.cells, lows, "amin")
     centres = places[columns.kept]
     levels = lows[knn(centres, centres, 9)[1]].view(len(centres), -1).median(1, keepdim=True)[0]
-    return knn_interpolate(levels, centres, places, k=4)[:, 0][patches.cells]
+    return knn_interpolate(levels, centres, places, k=4)[:, 0].index_select(0, patches.cells)
 
 
 def crop(
@@ -82,11 +83,11 @@ def tiles(pos: np.ndarray, size: int, core: int) -> Iterator[Tile]:
 
     def split(inner: np.ndarray, outer: np.ndarray) -> Iterator[Tile]:
         """`outer` has the points that the margins of `inner` may need."""
-        own = flat[:, inner]
+        own = flat.take(inner, 1)
         low, high = own.min(1), own.max(1)
         gaps = np.zeros(len(outer), np.float32)
         for axis in range(2):
-            along = flat[axis, outer]
+            along = flat[axis].take(outer)
             gaps += (along - along.clip(low[axis], high[axis])) ** 2
         if (parts := math.ceil(len(inner) / core)) == 1:
             chosen = _least(np.arange(len(outer)), gaps, size - len(inner))
