@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from torch_geometric.data import Data
 
 import pcgraph
+from pcgraph.errors import InputError
 from pcgraph.inference.export import export_run
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.dense_preparation import prepare_dense
@@ -134,3 +135,9 @@ def test_the_model_in_the_package_exports(tmp_path):
     chair = Preparation(2000)(pcgraph.io.read(CHAIR), "y").values
     logits = torch.export.load(tmp_path / "model.pt2").module()(torch.tensor(chair)[None])
     assert pcgraph.load("modelnet40").classes[logits.argmax()] == "chair"
+
+
+def test_an_old_torch_refuses_a_model_that_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.11.0"))
+    with pytest.raises(InputError, match=r"needs torch 2\.15"):
+        export_run("modelnet40", tmp_path / "model.pt2")

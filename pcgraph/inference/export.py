@@ -123,6 +123,11 @@ def export_run(
         if isinstance(layer, FusedConv | SharedMLP):
             layer.backend = "torch"
     thinning = math.prod(predictor.model.strides)
+    if (thinning > 1 or not prepared) and torch.__version__ < "2.15":
+        raise InputError(
+            "Sampling is a loop, whose export needs torch 2.15. A model with no strides can be "
+            "exported with --prepared."
+        )
     width, free = predictor.run.record.features, torch.export.Dim.DYNAMIC
     width -= SIZE in predictor.preparation.features and not prepared
     # Sizes that equal nothing else in the model, so that the tracer ties them to nothing.

@@ -168,7 +168,7 @@ def _traced(batch: Tensor, count: int | None) -> Clouds:
     torch._assert_async(in_order, "Expected 'batch' to be sorted and not negative.")
     count = traced_size(batch[-1] + 1, 1) if count is None else count
     ptr = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
-    return Clouds(batch, ptr, ptr.cpu(), 0, traced_size((ptr[1:] - ptr[:-1]).max(), 1), False)
+    return Clouds(batch, ptr, ptr.cpu(), 0, traced_size(ptr.diff().max(), 1), False)
 
 
 def traced_size(value: Tensor, least: int) -> int:

@@ -45,7 +45,7 @@ def test_fine_tune_and_export(base, tmp_path):
     before, after = map(read_weights, (first, pcgraph.train(settings, tmp_path / "second")))
     rows = [first.record.classes.index(name) for name in pcgraph.load(tmp_path / "second").classes]
     assert torch.equal(after["head.lins.0.weight"], before["head.lins.0.weight"][rows])
-    export_run(first.path, tmp_path / "model.pt2")
+    export_run(first.path, tmp_path / "model.pt2", prepared=torch.__version__ < "2.15")
     assert "pcgraph" not in str(torch.export.load(tmp_path / "model.pt2").graph)
 
 
