@@ -89,7 +89,12 @@ def faults(label, capability):
         file.flush()
         tool = triton.knobs.nvidia.cuobjdump.path
         usage = subprocess.check_output([tool, "-res-usage", file.name], text=True)
+        code = subprocess.check_output(
+            [triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True
+        )
     registers, stack = (int(re.search(rf"{key}:(\d+)", usage)[1]) for key in ("REG", "STACK"))
+    # A frame may be reserved and never touched. It is a spill once the code stores or loads there.
+    stack = stack if stack and re.search(r"\b(STL|LDL)\b", code) else 0
     shared, blocks = compiled.metadata.shared, 2 if label in usual else 1
     line = f"sm_{capability} {label}: {registers} registers, {stack} spilt, {shared} shared"
     if sys.argv[1:]:
