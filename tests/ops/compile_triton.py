@@ -90,7 +90,7 @@ def faults(label, capability):
         tool = triton.knobs.nvidia.cuobjdump.path
         usage = subprocess.check_output([tool, "-res-usage", file.name], text=True)
         code = subprocess.check_output(
-            [triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True
+            [triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True, stderr=subprocess.PIPE
         )
     registers, stack = (int(re.search(rf"{key}:(\d+)", usage)[1]) for key in ("REG", "STACK"))
     # A frame may be reserved and never touched. It is a spill once the code stores or loads there.
