@@ -253,7 +253,8 @@ class Segmentation(Task):
             interval = summary.get(f"{key}_interval")
             known = f" (95% interval {interval_text(interval)})" if interval else ""
             lines.append(f"{subject} {name} {summary[key]:.2%}{known}")
-        lines[0] += f" on {summary['points']:,} points of {summary['clouds']:,} clouds"
+        clouds = "one cloud" if summary["clouds"] == 1 else f"{summary['clouds']:,} clouds"
+        lines[0] += f" on {summary['points']:,} points of {clouds}"
         lines[0] += selection_note(summary)
         if untested := [name for name, iou in summary["class_iou"].items() if iou is None]:
             lines.append(f"Not tested, for want of points: {listing(untested)}")

@@ -100,7 +100,7 @@ def test_muon_is_torchs_on_the_encoder_and_adamw_elsewhere():
     optimizers = (
         Muon(ours, 0.05, 0.1),
         torch.optim.Muon(matrices, 0.05, 0.1, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(set(theirs.parameters()) - set(matrices), 0.05, weight_decay=0.1),
+        torch.optim.AdamW([*set(theirs.parameters()) - set(matrices)], 0.05, weight_decay=0.1),
     )
     for _ in range(3):
         for first, second in zip(ours.parameters(), theirs.parameters(), strict=True):
