@@ -27,6 +27,11 @@ class Scheme:
     def classes(self) -> list[str]:
         return list(self.codes)
 
+    @property
+    def written_codes(self) -> list[int]:
+        """The code that a prediction of each class is written with."""
+        return [own[0] for own in self.codes.values()]
+
     def classes_of(self, codes: np.ndarray) -> np.ndarray:
         """Each code's place in `classes`, or `IGNORED`."""
         table = np.full(2 + max(map(max, filter(None, self.codes.values())), default=0), IGNORED)

@@ -180,7 +180,7 @@ def _metadata(predictor: Predictor, up: str | None, prepared: bool) -> dict[str,
             "features": [*preprocessing["features"], *made],
             "grid": settings.grid,
             "categories": settings.categories,
-            "codes": [own[0] for own in predictor.scheme.codes.values()],
+            "codes": predictor.scheme.written_codes,
         }
     return {"classes": json.dumps(predictor.classes), "preprocessing": json.dumps(preprocessing)}
 

@@ -70,7 +70,7 @@ class Segmenter(Predictor):
         (labelled,) = labeller([values], kind)
         del values
         shares, classes = (tensor.numpy() for tensor in labelled.best())
-        codes = np.array([own[0] for own in self.run.record.codes or ()], np.int32)
+        codes = np.array(self.scheme.written_codes, np.int32)
         labels, confidence = (
             np.full(len(finite), NO_LABEL, np.int32),
             np.zeros(len(finite), np.float32),
@@ -135,7 +135,8 @@ class Segmenter(Predictor):
         self.category_number(options.get("category"))  # a mistake in these is no fault of each file
         reading = self._reading(options.get("columns"))
         places, errors = list_files(inputs, progress)
-        roots = [root for root in map(Path, inputs) if root not in places]
+        named = dict.fromkeys(map(Path, inputs))
+        roots = [root for root in named if root not in places]
         targets: dict[Path, Path] = {}
         for name, (path, number) in places.items():
             below = next(
@@ -145,7 +146,7 @@ class Segmenter(Predictor):
                 errors += [
                     InputError(f"{path}: It holds several clouds. Score it with eval --data.")
                 ] * (number == 0)
-            elif name in map(Path, inputs) or not is_sidecar(below.as_posix()):
+            elif name in named or not is_sidecar(below.as_posix()):
                 targets[name] = Path(out or "") / below
         if out is not None:
             _check_targets(targets, Path(out))

@@ -200,7 +200,7 @@ class PointFiles(PointSource):
             (shard.paths[0] for shard in self.shards),
             key=lambda path: (file_stamp(path) or (0,))[0],
         )
-        for path in [*paths[len(paths) // 2 :][:10]]:
+        for path in paths[len(paths) // 2 :][:10]:
             try:
                 return read(path)
             except InputError as error:

@@ -81,7 +81,7 @@ def show(
         clouds = _clouds(source, _request(source, progress, predictor), count or 4, predictor)
         rows = [explain(name, cloud, predictor) for name, cloud in clouds]
     elif (labelled := _labelled_points(source, progress)) is not None:
-        places = np.unique(np.linspace(0, len(labelled) - 1, count or 12).astype(int)).tolist()
+        places = _spread(len(labelled), count or 12)
         rows = _in_rows([stored_panels(labelled, place, None)[0] for place in places])
     else:
         preparation = Preparation(points or 1024, outliers=outliers or "drop")
@@ -137,11 +137,16 @@ def _segmented(
             file_panels(path / n, segmenter, source.up, source.columns, category)
             for n in names[:count]
         ]
-    places = np.unique(np.linspace(0, len(held_out) - 1, count).astype(int)).tolist()
+    places = _spread(len(held_out), count)
     if mistakes:
         places = segmenter.task.mistakes(held_out.outcomes())[:count].tolist()
     parts: list[tuple[Any, Any]] = list(map(held_out.part_of, places))
     return [stored_panels(clouds, 0, own) for own, clouds in parts]
+
+
+def _spread(total: int, count: int) -> list[int]:
+    """Up to `count` places, evenly from the first of `total` to the last."""
+    return np.unique(np.linspace(0, total - 1, count).astype(int)).tolist()
 
 
 def _labelled_points(source: OtherData, progress: Progress) -> Any:
