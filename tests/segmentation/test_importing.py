@@ -131,7 +131,7 @@ def test_the_network_for_rooms(cli, request, tmp_path, kind):
         path = request.getfixturevalue("real_data") / "checkpoints/dgcnn_s3dis_5.t7"
         weights = torch.load(path, "cpu", weights_only=True)
     predictor, x = imported(cli, weights), torch.rand(2, 150, 9).double()
-    room = np.random.rand(300, 6) * [2, 3, 2.5, 1, 1, 1]
+    room = np.random.default_rng(0).random((300, 6)) * [2, 3, 2.5, 1, 1, 1]
     labels = predictor.predict(room, columns="x,y,z,r,g,b").labels
 
     flat, plain = x.flatten(0, 1), Plain(weights, 20)

@@ -190,9 +190,13 @@ def test_shapenet_part(tmp_path, layout):
     test = run.metrics["test"]
     assert test["points"] == 480 and min(test["instance_miou"], test["class_miou"]) > 0.9
 
-    predictor, pos = pcgraph.load(run.path, "cpu"), np.random.uniform(-1, 1, (90, 3))
-    pos[:, 1] += np.sign(pos[:, 1])
-    assert (predictor.predict(pos, category="mug").labels == 36 + (pos[:, 1] > 0)).mean() > 0.9
+    predictor = pcgraph.load(run.path, "cpu")
+    # Many clouds, since a model that saw eight is poor on about one new cloud in ten.
+    clouds = np.random.default_rng(2).uniform(-1, 1, (30, 90, 3))
+    clouds[..., 1] += np.sign(clouds[..., 1])
+    labels = np.stack([predictor.predict(pos, category="mug").labels for pos in clouds])
+    assert (labels == 36 + (clouds[..., 1] > 0)).mean() > 0.9
+    pos = clouds[0]
     with pytest.raises(InputError, match="--category: Cap, Mug"):
         predictor.predict(pos)
 

@@ -66,7 +66,10 @@ def test_tiles_leave_no_seams(village_run, monkeypatch):
 
 def test_map_coordinates_and_the_order_of_points_change_nothing(village_run):
     (pos, codes), predictor = village(9), pcgraph.load(village_run.path, "cpu")
-    labels, order = predictor.predict(pos + LAMBERT).labels, np.random.permutation(len(pos))
+    labels, order = (
+        predictor.predict(pos + LAMBERT).labels,
+        np.random.default_rng(0).permutation(len(pos)),
+    )
     assert (labels == codes).mean() > 0.95 and (
         predictor.predict(pos).labels == codes
     ).mean() > 0.95
