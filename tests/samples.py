@@ -35,6 +35,30 @@ def tiny(**changes):
     return Settings.of({key: v for key, v in (TINY | changes).items() if v is not None})
 
 
+_DGCNN = {key: TINY[key] for key in ("widths", "embedding", "head", "k")}
+_BALLS = _DGCNN | {"radii": "0.7,1.5"}
+_VOXELS = {"resolution": 26, "widths": "4,4,8", "head": "16"}
+_VIEWS = {"resolution": 8, "views": 6, "widths": "8,8", "depths": "0,1"}
+SMALL_MODELS = {
+    "dgcnn": _DGCNN,
+    "pointnet": _DGCNN | {"k": None},
+    "pointnet2": _BALLS,
+    "rscnn": _BALLS,
+    "dela": _DGCNN | {"depths": "1,2", "strides": "2,2", "code_width": 8},
+    "ecc": {"resolution": 8, "widths": "8,8,8", "filter_widths": "8", "head": "16"},
+    "3dshapenets": _VOXELS | {"pretraining": "1,1,1,1", "dropout": 0},
+    "voxnet": _VOXELS | {"resolution": 12, "widths": "8,8"},
+    "subvolume": _VOXELS | {"resolution": 22},
+    "3d2seqviews": _VIEWS,
+    "mlvcnn": _VIEWS | {"embedding": 8, "head": "16"},
+}
+
+
+def small(model, **changes):
+    """`tiny`, for any classifier."""
+    return tiny(**dict.fromkeys(_DGCNN) | {"model": model} | SMALL_MODELS[model] | changes)
+
+
 def torchrun(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

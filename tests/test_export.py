@@ -15,15 +15,14 @@ from pcgraph.inference.export import export_run
 from pcgraph.transforms import Preparation
 from pcgraph.transforms.dense_preparation import prepare_dense
 from pcgraph_cli.app import run as run_cli
-from samples import STRAYS, WHOLE, box, scan, tiny, write_scans
+from samples import SMALL_MODELS, STRAYS, WHOLE, box, scan, small, write_scans
 
-OPTIONS = {
-    "dgcnn": {"features": "intensity,size"},
-    "pointnet": {"model": "pointnet", "k": None},
-    "strided": {"strides": "2,2"},
-    "pointnet2": {"model": "pointnet2", "radii": "0.7,1.5", "features": "intensity"},
-    "rscnn": {"model": "rscnn", "radii": "0.7,1.5"},
+OPTIONS = {model: {"model": model} for model in SMALL_MODELS} | {
+    "strided": {"model": "dgcnn", "strides": "2,2"}
 }
+OPTIONS["dgcnn"] |= {"features": "intensity,size"}
+for model in ("pointnet2", "voxnet", "mlvcnn"):
+    OPTIONS[model] |= {"features": "intensity"}
 CHAIR = Path(__file__).parents[1] / "docs" / "chair.off"
 
 
@@ -35,7 +34,7 @@ def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     for path in write_scans(folder / "data", count=4).rglob("*.xyz"):
         np.savetxt(path, np.loadtxt(path)[:, [0, 1, 2, 0]] * [1, 1, 1, 3] + [0, 0, 0, 1])
-    return pcgraph.train(tiny(data=str(folder / "data"), **OPTIONS[request.param]), folder / "run")
+    return pcgraph.train(small(data=str(folder / "data"), **OPTIONS[request.param]), folder / "run")
 
 
 def examples(run):

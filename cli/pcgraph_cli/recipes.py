@@ -20,8 +20,13 @@ def recipes(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps({name: recipe._asdict() for name, recipe in RECIPES.items()}, indent=1))
         return
-    for name, (about, *forms) in RECIPES.items():
-        say(f"{name}: {about}", "bold")
-        for use, settings in zip(("", "for parts: ", "for scenes: "), forms, strict=True):
+    for name, recipe in RECIPES.items():
+        say(f"{name}: {recipe.about}", "bold")
+        forms = {"": recipe.settings, "for parts: ": recipe.for_objects}
+        forms["for scenes: "] = recipe.for_scenes
+        forms |= {
+            f"with --model {model}: ": own for model, own in (recipe.for_models or {}).items()
+        }
+        for use, settings in forms.items():
             if settings:
                 say(f"  {use}" + " ".join(_as_option(*setting) for setting in settings.items()))

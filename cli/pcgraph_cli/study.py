@@ -55,6 +55,9 @@ def run(
     corruptions: Annotated[
         bool, typer.Option("--corruptions", help="Also score robustness.")
     ] = False,
+    votes: Annotated[
+        int | None, typer.Option(min=1, help="Also score with this many votes.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check every cell and estimate the time.")
     ] = False,
@@ -86,9 +89,8 @@ def run(
         "vary": values.get("vary", {}) | levels,
     }
     design = "one-at-a-time" if one_at_a_time else None
-    study = Study.of(
-        values | given({"seeds": seeds, "design": design, "corruptions": corruptions or None})
-    )
+    extras = {"seeds": seeds, "design": design, "corruptions": corruptions or None, "votes": votes}
+    study = Study.of(values | given(extras))
     name = Path(source).stem + "-quick" * quick if source else "-".join(study.vary)
     out = out or Path("studies") / (name or "study")
     cluster_options = _assignments("--cluster-option", cluster_option)

@@ -99,7 +99,7 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     defaults: Values = _option_defaults(chosen) | {"normalize": "sphere", "features": ()}
     defaults["val"] = 0.1 if chosen.select == "best-val" else 0.0
     defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
-    if chosen.init is not None:
+    if chosen.init is not None or (chosen.model in MODELS.built_in and chosen.encoder):
         defaults["lr"] /= 10  # the full rate would wash out what was learnt
     if chosen.data == "shapes" and (recipe_name is None or chosen.task == "segment"):
         defaults |= {"points": 256, "epochs": 12}
@@ -114,11 +114,13 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
 
 def _recipe_settings(name: str, given: Values) -> Values:
     """The recipe's settings, without those that clash with the `given` ones."""
-    recipe = dict(
-        recipe_named(name).settings_for(given.get("task", "classify"), bool(given.get("grid")))
-    )
-    if "init" in given or given.get("model", recipe["model"]) != recipe["model"]:
-        recipe = {key: value for key, value in recipe.items() if key not in all_options(MODELS)}
+    named, task = recipe_named(name), given.get("task", "classify")
+    recipe = dict(named.settings_for(task, bool(given.get("grid"))))
+    if (model := given.get("model", recipe["model"])) != recipe["model"]:
+        recipe = _without_model_options(recipe)
+        recipe |= (named.for_models or {}).get(model, {}) if task == "classify" else {}
+    if "init" in given:
+        recipe = _without_model_options(recipe)
     if given.get("refit"):  # which needs the default, best-val
         recipe.pop("select", None)
     for key in recipe.keys() & {"strides", "depths"}:
@@ -127,6 +129,10 @@ def _recipe_settings(name: str, given: Values) -> Values:
         ]
     stale = _dependents(recipe | {"layers": len(recipe.get("widths", ()))}, given)
     return {key: value for key, value in recipe.items() if key not in stale}
+
+
+def _without_model_options(values: Values) -> Values:
+    return {key: value for key, value in values.items() if key not in all_options(MODELS)}
 
 
 def _option_defaults(settings: Settings) -> Values:

@@ -2,17 +2,20 @@
 
 from typing import Any, NamedTuple
 
+from pcgraph.config.fast_sizes import FAST_SIZES
 from pcgraph.errors import InputError, did_you_mean
 
 
 class Recipe(NamedTuple):
     """`about` is its line in `pcgraph recipes`. To segment, `for_objects` or `for_scenes` replace
-    `settings`. Where a recipe has none, `settings` are adapted."""
+    `settings`. Where a recipe has none, `settings` are adapted. `for_models` has what changes
+    in `settings` for a classifier other than the recipe's own."""
 
     about: str
     settings: dict[str, Any]
     for_objects: dict[str, Any] | None = None
     for_scenes: dict[str, Any] | None = None
+    for_models: dict[str, dict[str, Any]] | None = None
 
     def settings_for(self, task: str, has_scenes: bool) -> dict[str, Any]:
         if task != "segment":
@@ -91,6 +94,22 @@ _DGCNN = {
     "augment": ("scale", "translate", "shuffle"),
     **_FULL_SIZE,
 }
+_DELA = {
+    "model": "dela",
+    "optimizer": "adamw",
+    "lr": 2e-3,
+    "weight_decay": 0.05,
+    "schedule": "cosine",
+    "loss": "smooth",
+    "jitter_clip": 0.02,
+    "augment": ("scale", "shuffle"),
+    "points": 1024,
+    "epochs": 600,
+}
+_TURNED = {"loss": "ce", "jitter_clip": 0.02, "augment": ("rotate",), **_FULL_SIZE}
+_TURNED_SGD = _TURNED | {"optimizer": "sgd", "weight_decay": 5e-4, "schedule": "step"}
+_VIEWS = _TURNED | {"optimizer": "adamw", "schedule": "cosine", "augment": ("scale",)}
+
 _AS_SCANNED = ("view", "occlude", "rings", "sparse", "clutter", "rotate", "tilt", "scale", "noise")
 
 RECIPES = {
@@ -99,6 +118,7 @@ RECIPES = {
         _FAST | {"epochs": 80, "batch_size": 64},
         _FAST_OBJECTS,
         _FAST_SCENES,
+        FAST_SIZES,
     ),
     "scans": Recipe(
         "For real scans: trains on partial, sparse and noisy copies, for epochs to suit the data.",
@@ -135,6 +155,29 @@ RECIPES = {
             **_FULL_SIZE,
         },
     ),
+    "dela": Recipe("After Chen et al., 2023, with no warm-up.", _DELA),
+    "ecc": Recipe(
+        "After Simonovsky and Komodakis, 2017, with PointNet's schedule.",
+        _TURNED_SGD | {"model": "ecc", "batch_size": 64, "epochs": 100},
+    ),
+    "3dshapenets": Recipe(
+        "After Wu et al., 2015, without the pretraining.",
+        _TURNED_SGD | {"model": "3dshapenets"},
+    ),
+    "voxnet": Recipe(
+        "After Maturana and Scherer, 2015.",
+        _TURNED_SGD
+        | {"model": "voxnet", "lr": 1e-3, "weight_decay": 2e-3, "translate_limit": 0.1}
+        | {"augment": ("rotate", "mirror", "translate")},
+    ),
+    "subvolume": Recipe(
+        "After Qi et al., 2016, with PointNet's schedule.",
+        _TURNED_SGD | {"model": "subvolume", "lr": 0.01, "batch_size": 64},
+    ),
+    "3d2seqviews": Recipe(
+        "Ours, for a network after Han et al., 2019.", _VIEWS | {"model": "3d2seqviews"}
+    ),
+    "mlvcnn": Recipe("Ours, for a network after Jiang et al., 2019.", _VIEWS | {"model": "mlvcnn"}),
 }
 
 

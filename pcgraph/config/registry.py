@@ -67,6 +67,8 @@ class Registry[Kind](dict[str, Kind]):
         )
 
 
+_Rate = Annotated[float, Field(ge=0, lt=1)]
+
 # Options that mean the same in every model that has them.
 SHARED_OPTIONS = {
     "k": Option(PositiveInt, "Neighbours per point (DGCNN: 20), or the limit in a ball."),
@@ -74,7 +76,7 @@ SHARED_OPTIONS = {
         Annotated[int, Field(ge=1, le=64)], "Layers before the embedding (4; pointnet2, rscnn: 2)."
     ),
     "widths": Option(NonEmpty[PositiveInt], "Each layer's width, in place of --layers."),
-    "depths": Option(Listed[NonNegativeInt], "The residual blocks of each of unet's levels (1)."),
+    "depths": Option(Listed[NonNegativeInt], "The residual steps of each of the first levels."),
     "strides": Option(Listed[PositiveInt], "The first layers each keep one point in this many."),
     "radii": Option(Listed[PositiveFloat], "The balls of pointnet2's and rscnn's layers."),
     "embedding": Option(PositiveInt, "The width that is pooled (1024)."),
@@ -83,7 +85,7 @@ SHARED_OPTIONS = {
     "negative_slope": Option(
         Annotated[float, Field(ge=-MAX_FLOAT, le=MAX_FLOAT)], "The slope of leaky_relu (0.2)."
     ),
-    "dropout": Option(Annotated[float, Field(ge=0, lt=1)], "Dropout in the head."),
+    "dropout": Option(_Rate, "Dropout in the head."),
     "batch_norm": Option(bool, "BatchNorm in the hidden layers (on)."),
     "tnets": Option(bool, "PointNet's alignment networks (on)."),
     "aggr": Option(NonEmpty[str], "Aggregations over neighbours (max)."),
@@ -94,24 +96,48 @@ SHARED_OPTIONS = {
 }
 
 
-def _entry(recipe: str, input: Code = ModelEntry.input, **tasks: tuple[str, str]) -> ModelEntry:
+# Options of only a few models. A user's own model may use these names for anything.
+_PARTICULAR_OPTIONS = {
+    "resolution": Option(
+        Annotated[int, Field(ge=1, le=512)], "Voxels along a grid's side, or pixels along a view's."
+    ),
+    "views": Option(Annotated[int, Field(ge=1, le=360)], "Depth images (12; mlvcnn: 24)."),
+    "encoder": Option(str, "A timm model for the views, with its ImageNet weights."),
+    "pretraining": Option(
+        Listed[NonNegativeInt], "3dshapenets' epochs for each layer alone (published: 15,30,50,80)."
+    ),
+    "reach": Option(Listed[PositiveFloat], "The radii of ecc's levels, in their voxels (2,3,3)."),
+    "max_neighbors": Option(PositiveInt, "The limit on the points in one of ecc's balls (100)."),
+    "filter_widths": Option(NonEmpty[PositiveInt], "Those of ecc's filter networks (16,32)."),
+    "code_width": Option(PositiveInt, "The width of dela's position code (48)."),
+    "drop_path": Option(_Rate, "The chance that a cloud skips dela's last step (0.15)."),
+    "side_loss": Option(
+        Annotated[float, Field(ge=0, le=MAX_FLOAT)], "The first weight of dela's offset loss (1/3)."
+    ),
+}
+
+
+def _entry(recipe: str, input: str = "as_points", **tasks: tuple[str, str]) -> ModelEntry:
     """Each task has its builder, and the names of that one's options."""
     taken = {task: frozenset(names.split()) for task, (_, names) in tasks.items()}
     return ModelEntry(
         {task: f"pcgraph.models.{code}" for task, (code, _) in tasks.items()},
         {
             name: option
-            for name, option in SHARED_OPTIONS.items()
+            for name, option in (SHARED_OPTIONS | _PARTICULAR_OPTIONS).items()
             if any(name in t for t in taken.values())
         },
         recipe,
-        input,
+        f"pcgraph.models.inputs:{input}",
         taken,
     )
 
 
 _ANY = "widths head act negative_slope dropout batch_norm"
 _CLASSIFIER = f"{_ANY} layers embedding pool"
+_VOXELS = f"{_ANY} resolution"
+_VIEWS = "views resolution encoder widths depths act negative_slope dropout"
+_DELA = "k widths depths strides code_width embedding act negative_slope drop_path side_loss"
 
 MODELS = Registry(
     "model",
@@ -135,10 +161,25 @@ MODELS = Registry(
             ),
         ),
         "rscnn": _entry("rscnn", classify=("rscnn:RSCNN", f"{_CLASSIFIER} k strides radii")),
+        "dela": _entry(
+            "dela",
+            classify=("dela:DeLA", f"{_DELA} head dropout pool"),
+            segment=("dela:DeLASegmenter", _DELA),
+        ),
+        "ecc": _entry("ecc", classify=("ecc:ECC", f"{_VOXELS} reach max_neighbors filter_widths")),
+        "3dshapenets": _entry(
+            "3dshapenets", "as_voxels", classify=("shapenets:ShapeNets", f"{_VOXELS} pretraining")
+        ),
+        "voxnet": _entry("voxnet", "as_signed_voxels", classify=("voxnet:VoxNet", _VOXELS)),
+        "subvolume": _entry("subvolume", "as_voxels", classify=("subvolume:Subvolume", _VOXELS)),
+        "3d2seqviews": _entry("3d2seqviews", "as_ring", classify=("seqviews:SeqViews", _VIEWS)),
+        "mlvcnn": _entry(
+            "mlvcnn", "as_loops", classify=("mlvcnn:MLVCNN", f"{_VIEWS} embedding head")
+        ),
         "unet": _entry("fast", segment=("unet:UNet", f"{_ANY} k depths")),
         "dgcnn_s3dis": _entry(
             "dgcnn",
-            "pcgraph.models.inputs:with_z_up",
+            "with_z_up",
             segment=("published_segmenters:dgcnn_for_s3dis", "k"),
         ),
     },

@@ -1,6 +1,6 @@
 """What every model has in common: how it is called."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,11 @@ from torch_geometric.data import Data
 
 from pcgraph.errors import InputError
 from pcgraph.nn import Clouds
+
+# From a batch's logits to their mean loss.
+Loss = Callable[[Tensor], Tensor]
+# Each call goes through the training data, and gives the model's arguments for each batch.
+Batches = Callable[[], Iterable[tuple[Any, ...]]]
 
 
 class Level(NamedTuple):
@@ -73,10 +78,12 @@ class PointClassifier(torch.nn.Module):
         self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
     ) -> Tensor:
         """Each cloud's embedding, `[clouds, width]`, from `forward`'s arguments."""
-        encoded = self.encode(*self._inputs(pos, batch, x))
+        return self._recorded(*self.encode(*self._inputs(pos, batch, x)))
+
+    def _recorded(self, embedding: Tensor, penalty: Tensor) -> Tensor:
         if self._encoded is not None:
-            self._encoded.append(encoded)
-        return encoded[0]
+            self._encoded.append((embedding, penalty))
+        return embedding
 
     def forward_intermediates(
         self, pos: Tensor | Data, batch: Tensor | Clouds | None = None, x: Tensor | None = None
@@ -92,6 +99,21 @@ class PointClassifier(torch.nn.Module):
         """`forward`'s logits, and the term to add to the loss, which is zero for most models."""
         logits, _, penalty = self.forward_outputs(*inputs, **named)
         return logits, penalty
+
+    def forward_with_loss(self, inputs: tuple[Any, ...], loss: Loss) -> tuple[Tensor, Tensor]:
+        """`forward`'s logits, and what training minimises.
+
+        A model with more classifiers than `head` overrides this to apply `loss` to them too. It
+        keeps them in `side_heads`, so that fine-tuning can fit them to other classes.
+        """
+        logits, penalty = self.forward_with_penalty(*inputs)
+        return logits, loss(logits) + penalty
+
+    def pretrain(self, batches: Batches) -> None:
+        """Is called before the first epoch of a run that has no `init`, to set first weights."""
+
+    def begin_epoch(self, done: float) -> None:
+        """Is called before each epoch, with the share of the epochs that are done."""
 
     def forward_outputs(self, *inputs: Any, **named: Any) -> Outputs:
         """`forward`'s logits, with the embedding and the penalty that it computed on the way.

@@ -28,12 +28,20 @@ class Blocks:
         linear = nn.Linear(inputs, outputs, bias or not self.batch_norm)
         return nn.Sequential(linear, *self.norm_and_activation(outputs))
 
-    def norm_and_activation(self, channels: int) -> nn.Sequential:
+    def conv3d(self, inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
+        """Like `layer`, with an unpadded convolution."""
+        norm = nn.BatchNorm3d(outputs) if self.batch_norm else nn.Identity()
+        return nn.Sequential(nn.Conv3d(inputs, outputs, size, stride), norm, self.activation())
+
+    def activation(self) -> nn.Module:
         activation = copy.deepcopy(activation_resolver(self.act))
         if isinstance(self.act, str) and isinstance(activation, nn.LeakyReLU):
             activation.negative_slope = self.negative_slope
+        return activation
+
+    def norm_and_activation(self, channels: int) -> nn.Sequential:
         norm = nn.BatchNorm1d(channels) if self.batch_norm else nn.Identity()
-        return nn.Sequential(norm, activation)
+        return nn.Sequential(norm, self.activation())
 
     def mlp(self, widths: Sequence[int], bias: bool = True) -> nn.Sequential:
         """A `layer` from each width to the next."""
@@ -47,6 +55,13 @@ class Blocks:
         for pair in pairwise(widths):
             head.extend([self.layer(*pair, bias=first_bias or len(head) > 0), nn.Dropout(dropout)])
         return head.append(nn.Linear(widths[-1], outputs))
+
+
+def norm_at(channels: int, scale: float) -> nn.BatchNorm1d:
+    """A BatchNorm whose scale starts at `scale`, so that a new residual step changes little."""
+    norm = nn.BatchNorm1d(channels)
+    nn.init.constant_(norm.weight, scale)
+    return norm
 
 
 def aggregation(aggr: Any, channels: int) -> tuple[nn.Module, int]:
@@ -70,6 +85,13 @@ def layer_widths(
     if layers not in (None, len(widths)):
         raise InputError(f"Expected one width for each of the {layers} layers, got {list(widths)}.")
     return list(widths)
+
+
+def exactly(count: int, widths: Sequence[int]) -> Sequence[int]:
+    """`widths`, for a network whose number of layers is fixed."""
+    if len(widths) != count:
+        raise InputError(f"Expected {count} 'widths', got {list(widths)}.")
+    return widths
 
 
 def per_layer[Value](name: str, given: Sequence[Value], usual: list[Value]) -> list[Value]:

@@ -61,10 +61,7 @@ class PointSegmenter(PointClassifier):
             if category is None:
                 raise InputError("This model labels parts, so it needs each cloud's 'category'.")
             code = category[:, None] == torch.arange(self.categories, device=category.device)
-        encoded = self.encode_points(points, clouds, code.to(points.dtype))
-        if self._encoded is not None:
-            self._encoded.append(encoded)
-        return encoded[0]
+        return self._recorded(*self.encode_points(points, clouds, code.to(points.dtype)))
 
 
 class WithContext(nn.Module):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from pcgraph.models.blocks import Blocks, per_layer
+from pcgraph.models.blocks import Blocks, norm_at, per_layer
 from pcgraph.models.segmenter import PointSegmenter, WithContext, point_head
 from pcgraph.nn import Clouds, PointNetConv, SharedMLP, downsample, grid_sample, knn_interpolate
 from pcgraph.ops.graph import Graph
@@ -34,8 +34,7 @@ class _Residual(nn.Module):
             nn.Linear(2 * width, width, bias=False)
         )
         if blocks.batch_norm:
-            network.append(norm := nn.BatchNorm1d(width))
-            nn.init.constant_(norm.weight, 0.3)  # so that a new block changes little
+            network.append(norm_at(width, 0.3))
         self.mlp = SharedMLP(network, backend=backend)
 
     def forward(self, x: Tensor, pos: Tensor, graph: Graph) -> Tensor:

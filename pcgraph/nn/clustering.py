@@ -61,9 +61,10 @@ def voxel_grid(
         `[points]` numbers, in which the first axis counts fastest and the cloud slowest.
     """
     pos = pos.detach()[:, None] if pos.dim() == 1 else pos.detach()
-    if len(pos) == 0:
-        return pos.new_empty(0, dtype=torch.int64)
-    require_finite(pos)
+    if can_look := not torch.compiler.is_compiling():
+        if len(pos) == 0:
+            return pos.new_empty(0, dtype=torch.int64)
+        require_finite(pos)
 
     def per_axis(values: PerAxis) -> Tensor:
         """As in PyG, the last value also serves the axes after it."""
@@ -73,14 +74,17 @@ def voxel_grid(
     exact = torch.promote_types(pos.dtype, torch.float32)
     low = pos.amin(0).to(exact) if start is None else per_axis(start)
     high = pos.amax(0).to(exact) if end is None else per_axis(end)
-    if not ((sizes := per_axis(size)) > 0).all():
+    sizes = per_axis(size)
+    if can_look and not (sizes > 0).all():
         raise InputError(f"Expected 'size' to be above 0, got {size}.")
     counts, clouds = ((high - low) / sizes).trunc() + 1, 1 if batch is None else batch.max() + 1
-    if counts.cpu().double().prod() * int(clouds) >= 2**63:
+    if can_look and counts.cpu().double().prod() * int(clouds) >= 2**63:
         raise InputError(f"Cells of size {size} are too many to number in 64 bits.")
-    strides = torch.cat([counts.new_ones(1), counts]).long().cumprod(0)
-    cells = (((pos - low) / sizes).long() * strides[:-1]).sum(1)
-    return cells if batch is None else cells + batch * strides[-1]
+    steps = ((pos - low) / sizes).long()
+    cells = torch.zeros_like(steps[:, 0]) if batch is None else batch
+    for axis in reversed(range(pos.size(1))):
+        cells = cells * counts[axis].long() + steps[:, axis]
+    return cells
 
 
 def graclus(

@@ -167,8 +167,10 @@ def _traced(batch: Tensor, count: int | None) -> Clouds:
     in_order = (batch[1:] >= batch[:-1]).all() & (batch[0] >= 0)
     torch._assert_async(in_order, "Expected 'batch' to be sorted and not negative.")
     count = traced_size(batch[-1] + 1, 1) if count is None else count
-    ptr = torch.searchsorted(batch.contiguous(), torch.arange(count + 1, device=batch.device))
-    return Clouds(batch, ptr, ptr.cpu(), 0, traced_size(ptr.diff().max(), 1), False)
+    # By counting, as ONNX cannot search.
+    sizes = batch.new_zeros(count + 1).scatter_add(0, (batch + 1).clamp(0, count), batch * 0 + 1)
+    ptr = sizes.cumsum(0)
+    return Clouds(batch, ptr, ptr.cpu(), 0, traced_size(sizes.max(), 1), False)
 
 
 def traced_size(value: Tensor, least: int) -> int:

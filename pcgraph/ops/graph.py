@@ -79,7 +79,7 @@ class Graph:
         real = table >= 0
         ptr = torch.cat([table.new_zeros(1), real.sum(1).cumsum(0)])
         if edges is None:
-            source = table.masked_select(real)
+            source = table.flatten()[real.flatten().nonzero()[:, 0]]  # ONNX has no masked_select
             return Graph(Segments(ptr, source.size(0)), source, sources)
         places = torch.where(real, ptr[:-1, None] + real.cumsum(1) - 1, edges)
         source = table.new_empty(edges + 1).scatter_(0, places.flatten(), table.flatten())

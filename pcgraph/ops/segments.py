@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pcgraph.ops.tracing import is_exported
+
 
 def multiples(step: int, count: int, device: torch.device | str) -> Tensor:
     """`[count + 1]`, where each of `count` segments of `step` rows begins, and the last ends."""
@@ -35,6 +37,10 @@ class Segments:
     @property
     def index(self) -> Tensor:
         """`[rows]`, each row's segment."""
+        if self.width is None and is_exported():  # ONNX has no such repeat
+            ends = self.ptr[1:]
+            steps = ends.new_zeros(self.rows + 1).scatter_add(0, ends, torch.ones_like(ends))
+            return steps.cumsum(0)[:-1]
         if self.width is None:
             return torch.repeat_interleave(self.sizes, output_size=self.rows)
         segments = torch.arange(self.count, device=self.ptr.device)

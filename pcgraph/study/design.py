@@ -5,7 +5,15 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
 from pcgraph.config.data_names import absolute, is_path
 from pcgraph.config.options import option_name
@@ -45,6 +53,7 @@ class Study(BaseModel):
         rows: Each holds settings, and perhaps a `name`.
         seeds: A list, or a count from 0.
         corruptions: Whether to score each run under the corruptions too.
+        votes: If above 1, each run is also scored with this many votes.
         reported: Published figures to show, by cell name.
         quick: What the quick form changes in `base`.
     """
@@ -64,6 +73,7 @@ class Study(BaseModel):
         2,
     ]
     corruptions: bool = False
+    votes: PositiveInt = 1
     reported: dict[str, str] = {}
     quick: Values = {}
 
@@ -123,6 +133,7 @@ class Study(BaseModel):
                 "rows": _distinct(self.rows + addition.rows),
                 "seeds": self.seeds + (addition.seeds if "seeds" in given else []),
                 "corruptions": self.corruptions or addition.corruptions,
+                "votes": addition.votes if "votes" in given else self.votes,
             }
         )
 

@@ -60,6 +60,7 @@ def _seconds(jobs: list[Job], here: bool) -> float:
         len(trainer.loader) * trainer.loader.batch_size * (1 + settings.refit)
         + _SCORING_SHARE * watched
     )
-    finish = _SCORING_SHARE * tested * (1 + jobs[0].corruptions * len(CORRUPTIONS) * len(LEVELS))
+    tests = jobs[0].votes + jobs[0].corruptions * len(CORRUPTIONS) * len(LEVELS)
+    finish = _SCORING_SHARE * tested * tests
     clouds = sum(epoch * ((settings.epochs or 0) - job.epochs_done) + finish for job in jobs)
     return clouds * min(steps) / trainer.loader.batch_size

@@ -13,7 +13,7 @@ from pcgraph.config.plugins import pack_registrations, unpack_registrations
 from pcgraph.config.settings import Settings
 from pcgraph.inference.held_out import HeldOut, load_held_out
 from pcgraph.inference.predictor import Predictor
-from pcgraph.inference.robustness import under_corruption
+from pcgraph.inference.robustness import under_corruption, voted_outcomes
 from pcgraph.progress import SILENT
 from pcgraph.runs.folder import HISTORY, METRICS, RECORD, read_json, write_json
 from pcgraph.training import fit
@@ -29,7 +29,7 @@ def error_log(run: Path) -> Path:
 
 
 def read_measures(run: Path) -> dict[str, Any]:
-    """A run's latency and scores under corruption, as far as they have been measured."""
+    """What has been measured of a run's latency, and its scores with votes and corruptions."""
     return read_json(run / MEASURES) if (run / MEASURES).exists() else {}
 
 
@@ -40,16 +40,18 @@ class Job:
     settings: Settings
     path: Path
     corruptions: bool
+    votes: int
     registrations: bytes
 
     @staticmethod
-    def of(settings: Settings, path: Path, corruptions: bool) -> "Job":
-        return Job(settings, path, corruptions, pack_registrations(settings))
+    def of(settings: Settings, path: Path, corruptions: bool, votes: int = 1) -> "Job":
+        return Job(settings, path, corruptions, votes, pack_registrations(settings))
 
     @property
     def done(self) -> bool:
         wanted = "corruptions" if self.corruptions else "latency_seconds"
-        return (self.path / METRICS).exists() and wanted in read_measures(self.path)
+        measures = read_measures(self.path) if (self.path / METRICS).exists() else {}
+        return wanted in measures and measures.get("voted", {}).get("votes", 1) == self.votes
 
     @property
     def epochs_done(self) -> int:
@@ -73,6 +75,10 @@ class Job:
             predictor = Predictor(self.path, self.settings.device, self.settings.backend)
             held_out = load_held_out(predictor)
             measures: dict[str, Any] = {"latency_seconds": _latency(held_out)}
+            if self.votes > 1:
+                voted = held_out.summary(voted_outcomes(held_out, self.votes))
+                score = predictor.task.score
+                measures["voted"] = {score: voted[score], "votes": self.votes}
             if self.corruptions:
                 measures["corruptions"] = under_corruption(held_out, self.settings.outliers)
             write_json(self.path / MEASURES, measures)

@@ -64,7 +64,12 @@ def _sections(results: Results) -> list[Section]:
             "The mean over seeds.",
             figure=charts.curves_chart(results),
         ),
-        Section(f"{title} against cost", timed, figure=charts.costs_chart(results)),
+        Section(
+            f"{title} against cost",
+            timed,
+            summaries.costs_table(results),
+            charts.costs_chart(results),
+        ),
     ]
     if len(table := summaries.confusions_table(results)) > 1:
         sections.append(Section("Most confused", "On the test set, over all runs.", table))

@@ -24,7 +24,7 @@ COSTS = ("parameters", "train_seconds", "latency_seconds")
 
 
 def figure_of(run: dict[str, Any], figure: str) -> float | None:
-    """One of `COSTS`, or a score after `val_`, `test_` or `corrupted_`. None if it is missing."""
+    """One of `COSTS`, or a score after `val_`, `test_`, `voted_` or `corrupted_`, or None."""
     split, _, score = figure.partition("_")
     if split == "corrupted":
         return run.get("corruptions", {}).get("mean")

@@ -22,6 +22,7 @@ def missing_jobs(plan: Plan, out: Path) -> list[Job]:
             Settings.of(cell.settings | {"seed": seed}),
             out.resolve() / cell.runs[seed],
             plan.study.corruptions,
+            plan.study.votes,
         )
         for seed in plan.study.seeds
         for cell in plan.cells

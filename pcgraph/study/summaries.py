@@ -87,6 +87,8 @@ def _score_headings(results: Results) -> dict[str, str]:
     for score in others:
         name = results.task.scores[score].removesuffix(results.task.scores[main]).strip()
         headings[f"test_{score}"] = f"test {name} %"
+    if (votes := results.plan.study.votes) > 1:
+        headings[f"voted_{main}"] = f"with {votes} votes %"
     return headings | {f"corrupted_{main}": "corrupted %"}
 
 
@@ -110,6 +112,17 @@ def scores_table(results: Results) -> Table:
     filled = {heading: column for heading, column in columns.items() if any(column)}
     rows = zip((cell.title for cell in results.ranked), *filled.values(), strict=True)
     return [["cell", *filled], *map(list, rows)]
+
+
+def costs_table(results: Results) -> Table:
+    """Each cell's test score beside what it costs, as means over seeds."""
+    table: Table = [["cell", "test %", "parameters", "training, minutes", "one cloud, ms"]]
+    for cell in results.ranked:
+        parameters, training, latency = map(cell.mean, COSTS)
+        costs = [f"{parameters or 0:,.0f}", f"{(training or 0) / 60:.1f}"]
+        costs.append(f"{1e3 * latency:.1f}" if latency else "")
+        table.append([cell.title, _percent(cell, results.test_score), *costs])
+    return table
 
 
 def scores_csv(results: Results) -> Table:

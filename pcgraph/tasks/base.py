@@ -74,17 +74,17 @@ class Task(ABC):
     ) -> dict[str, Tensor]:
         """`weights`, which are for other `classes`, with a head that fits `model`.
 
-        The last layer keeps its rows for the classes of the same name.
+        The last layer, and any side heads, keep their rows for the classes of the same name.
         """
         own, weights = model.state_dict(), dict(weights)
         linear = [
             name
-            for name, part in getattr(model, "head", model).named_modules(
-                prefix="head" if hasattr(model, "head") else ""
-            )
+            for name, part in model.named_modules(remove_duplicate=False)
             if isinstance(part, torch.nn.Linear | pyg.Linear)
         ]
-        for key in (f"{name}.{kind}" for name in linear[-1:] for kind in ("weight", "bias")):
+        head = [n for n in linear if n.partition(".")[0] == "head" or not hasattr(model, "head")]
+        layers = head[-1:] + [name for name in linear if name.startswith("side_heads.")]
+        for key in (f"{name}.{kind}" for name in layers for kind in ("weight", "bias")):
             if key not in own or key not in weights or len(own[key]) != len(self.classes):
                 continue
             if weights[key].shape[1:] == own[key].shape[1:]:

@@ -33,8 +33,8 @@ class _Objective(torch.nn.Module):
         self.model, self.loss = model, loss
 
     def forward(self, inputs: tuple[Any, ...], y: Tensor) -> tuple[Tensor, Tensor]:
-        logits, penalty = self.model.forward_with_penalty(*inputs)
-        return self.loss(logits.float(), y) + penalty, logits.detach()
+        logits, loss = self.model.forward_with_loss(inputs, lambda z: self.loss(z.float(), y))
+        return loss, logits.detach()
 
 
 class Trainer:
@@ -93,7 +93,7 @@ class Trainer:
         lr = learning_rate(self.settings, epoch, epochs)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
-        self.network.model.train()
+        self.network.model.train().begin_epoch((epoch - 1) / epochs)
 
         steps, size = len(self.loader), self.loader.batch_size
         total, outcomes = torch.zeros((), device=self.network.device), torch.empty(0)

@@ -17,6 +17,7 @@ _MOMENTUM = 0.95
 _STEPS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 # AdamW's updates have about this root mean square. Matching it lets one rate serve both.
 _UPDATE_SIZE = 0.2
+_HEADS = {"head", "side_heads", "offset_heads"}
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class Muon(torch.optim.AdamW):
         self.matrices = [
             parameter
             for name, parameter in model.named_parameters()
-            if parameter.dim() >= 2 and "head" not in name.split(".")
+            if parameter.dim() >= 2 and _HEADS.isdisjoint(name.split("."))
         ]
 
     @torch.no_grad()

@@ -1,5 +1,8 @@
 """A run's epochs: train, keep the best, perhaps refit, and save a checkpoint after each."""
 
+import time
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from pcgraph.datasets import CloudDataset
@@ -11,6 +14,7 @@ from pcgraph.runs.checkpoint import Checkpoint
 from pcgraph.runs.folder import CHECKPOINT, Run
 from pcgraph.runs.weights import load_weights
 from pcgraph.tasks import Task
+from pcgraph.training.devices import seeded
 from pcgraph.training.distributed import World
 from pcgraph.training.evaluation import evaluate
 from pcgraph.training.logger import Logger
@@ -27,6 +31,7 @@ class Phases:
         self.world, self.logger, self.settings = world, logger, run.settings
         path = run.path / CHECKPOINT
         self.checkpoint = Checkpoint.load(path) if path.exists() else Checkpoint()
+        self.pretraining_seconds = 0.0
 
     def finish(self, splits: Splits) -> Checkpoint:
         """Run the epochs that are left. The network ends with the chosen weights."""
@@ -34,6 +39,8 @@ class Phases:
         watched = {} if splits.val is None else {"val": splits.val}
         if settings.select == "best-test":
             watched["test"] = splits.test
+        if settings.init is None and (settings.refit or not checkpoint.history):
+            self._pretrain(splits.fit)
         first_weights = self._weights() if settings.refit else {}
         assert settings.epochs is not None
         self.logger.begin(len(checkpoint.history))
@@ -45,6 +52,20 @@ class Phases:
             self._phase("refit", splits.train, epochs, {})
         load_weights(self.network.model, checkpoint.best, self.run)
         return checkpoint
+
+    def _pretrain(self, dataset: CloudDataset) -> None:
+        """Every process does all of it. There is no checkpoint until the first epoch after it."""
+        network, passes, started = self.network, count(1), time.perf_counter()
+
+        def batches() -> Iterator[tuple[Any, ...]]:
+            loader, detail = self.task.loader(dataset, network.device, 0, 1), f"pass {next(passes)}"
+            for done, batch in enumerate(loader, 1):
+                yield network.inputs(batch)
+                self.logger.progress.advance("Pretraining", done, len(loader), detail)
+
+        with seeded(self.settings.seed, network.device):
+            network.model.pretrain(batches)
+        self.pretraining_seconds = time.perf_counter() - started
 
     def _weights(self) -> dict[str, Any]:
         weights = self.network.model.state_dict()
@@ -71,6 +92,7 @@ class Phases:
                 if phase == "train":
                     val = {"val": summaries["val"]} if "val" in summaries else {}
                     checkpoint.chosen = {"epoch": epoch} | val
+            row["seconds"] += 0 if checkpoint.history else self.pretraining_seconds
             checkpoint.history.append({"phase": phase, "epoch": epoch} | row)
             if self.world.is_main:
                 checkpoint.capture(self.network.model, trainer.optimizer)

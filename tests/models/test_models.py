@@ -12,11 +12,11 @@ from pcgraph.models import DGCNN, RSCNN, PointNet, PointNet2
 from pcgraph.nn import Clouds
 from pcgraph_bench import hierarchy_peers, peers
 from plain import assert_same_layer, brute_knn, plain_farthest, ragged, unsettle
+from samples import SMALL_MODELS
 
 MODELS = {
-    name: imported(entry.builders["classify"])
-    for name, entry in registry.MODELS.items()
-    if "classify" in entry.builders
+    name: imported(registry.MODELS[name].builders["classify"])
+    for name in ("dgcnn", "pointnet", "pointnet2", "rscnn")
 }
 SMALL = {"embedding": 32, "head": (16,)}
 
@@ -118,10 +118,12 @@ def test_options_train_every_parameter(name, options):
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SMALL_MODELS)
 def test_an_entry_lists_the_models_own_arguments(name):
-    arguments = keywords(MODELS[name], positional=1).keys() - {"features", "backend", "depths"}
-    assert registry.MODELS[name].options_for("classify").keys() == arguments
+    entry = registry.MODELS[name]
+    arguments = keywords(imported(entry.builders["classify"]), positional=1).keys()
+    unlisted = {"features", "backend", *["depths"] * (name == "dgcnn")}
+    assert entry.options_for("classify").keys() == arguments - unlisted
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -16,6 +16,7 @@ from scenes import QUICK, quick, village
 
 SMALL = {
     "unet": {},
+    "dela": {"embedding": 16, "code_width": 8},
     "dgcnn": {"embedding": 16, "head": "16,8"},
     "pointnet": {"embedding": 16, "head": "16", "k": None, "tnets": False},
     "pointnet2": {"embedding": 16, "head": "8"},
@@ -149,7 +150,15 @@ def test_two_processes_match_one(villages, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "grid"),
-    [("unet", 0.5), ("unet", 0), ("dgcnn", 0), ("pointnet", 0.5), ("pointnet2", 0)],
+    [
+        ("unet", 0.5),
+        ("unet", 0),
+        ("dgcnn", 0),
+        ("pointnet", 0.5),
+        ("pointnet2", 0),
+        ("dela", 0),
+        ("dela", 0.5),
+    ],
 )
 def test_an_exported_model_agrees(cli, villages, tmp_path, model, grid):
     runtime = pytest.importorskip("onnxruntime")

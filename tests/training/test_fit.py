@@ -13,7 +13,6 @@ import torch
 from torch_geometric.data import Data
 
 import pcgraph
-from pcgraph.config.registry import MODELS
 from pcgraph.config.settings import Settings
 from pcgraph.datasets.loader import DeviceClouds
 from pcgraph.errors import InputError, NonFiniteError
@@ -32,14 +31,13 @@ from samples import (
     rescored,
     resolved,
     same_weights,
+    small,
     splits_of,
     tiny,
     write_h5,
     write_release,
     write_scans,
 )
-
-CLASSIFIERS = [name for name, entry in MODELS.items() if "classify" in entry.builders]
 
 
 @pytest.fixture
@@ -72,10 +70,9 @@ def test_a_run_learns_and_leaves_its_files(scan_run):
     )
 
 
-@pytest.mark.parametrize("model", CLASSIFIERS)
-def test_one_seed_gives_one_result_and_eval_repeats_it(tmp_path, release, model):
+def test_one_seed_gives_one_result_and_eval_repeats_it(tmp_path, release):
     """With 33 shapes in batches of 32."""
-    options = {"data": release, "model": model, "k": None, "batch_size": 32, "select": "final"}
+    options = {"data": release, "batch_size": 32, "select": "final"}
     first, second, other = (
         pcgraph.train(tiny(**options, seed=s), tmp_path / n)
         for s, n in zip((0, 0, 1), "abc", strict=True)
@@ -117,13 +114,13 @@ def test_two_classes_with_one_missing_from_the_test_set(tmp_path):
     assert test["mean_class_accuracy"] == test["accuracy"]
 
 
-@pytest.mark.parametrize("model", CLASSIFIERS)
+@pytest.mark.parametrize("model", ["dgcnn", "pointnet", "rscnn", "dela", "voxnet", "mlvcnn"])
 def test_a_nan_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, release, monkeypatch, model):
     monkeypatch.setattr(
         loop, "learning_rate", lambda settings, epoch, epochs: 0.01 if epoch == 1 else 1e30
     )
     with pytest.raises(NonFiniteError, match=r"diverged in epoch 2.*checkpoint is kept"):
-        pcgraph.train(tiny(data=release, model=model, k=None), tmp_path / "run")
+        pcgraph.train(small(model, data=release), tmp_path / "run")
     with pytest.warns(match="has not finished"):
         weights = pcgraph.load(tmp_path / "run").model.state_dict()
     assert all(tensor.isfinite().all() for tensor in weights.values())

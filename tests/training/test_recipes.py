@@ -47,7 +47,8 @@ def test_every_model_has_its_own_recipe():
         ({"layers": 2}, {"widths": None, "layers": 2, "strides": FAST["strides"][:2]}),
         ({"layers": 3}, {"widths": FAST["widths"]}),
         ({"widths": "8"}, {"layers": 1, "strides": FAST["strides"][:1]}),
-        ({"model": "pointnet"}, {"widths": None, "embedding": 1024, "optimizer": "muon"}),
+        ({"model": "pointnet"}, {"k": None, "tnets": False, "optimizer": "muon"}),
+        ({"model": "voxnet", "epochs": 3}, {"resolution": 24, "points": 1024, "epochs": 3}),
         ({"select": "best-val"}, {"val": 0.1}),
         ({"refit": True}, {"select": "best-val", "val": 0.1}),
     ],
@@ -72,7 +73,7 @@ def test_fine_tuning_keeps_the_model_and_takes_the_rest_of_a_recipe(scan_run):
 
 
 def test_mistakes():
-    with pytest.raises(InputError, match="Expected one of fast, scans, dgcnn"):
+    with pytest.raises(InputError, match="Expected one of fast, "):
         resolved(recipe="quick")
     for radii in ("none", "50"):
         with pytest.raises(InputError, match="give --radii in the data's units"):

@@ -1,10 +1,13 @@
 """Panels as a picture, or as a page on which they can be turned."""
 
+from base64 import b64encode
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from matplotlib.patches import Patch
 
 from pcgraph import files
@@ -24,7 +27,7 @@ def _pitch(panel: Panel) -> float:
 
 def _radius(panel: Panel) -> float:
     """A plain point's, as a share of the panel's width: sparse clouds get larger dots."""
-    return float(np.clip(0.25 / np.sqrt(len(panel.pos)), 0.002, 0.014))
+    return float(np.clip(0.25 / np.sqrt(len(panel.pos) or 1), 0.002, 0.014))
 
 
 def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
@@ -45,6 +48,8 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
             areas = (2 * 72 * inches * _radius(panel) * panel.sizes) ** 2
             axes = figure.add_subplot(len(rows), columns, row * columns + column + 1)
             axes.scatter(right[order], up[order], areas[order], panel.colors[order], linewidths=0)
+            if panel.image is not None:
+                axes.imshow(panel.image, extent=(-1, 1, -1, 1), interpolation="nearest")
             axes.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), aspect="equal")
             axes.set_title(f"{panel.title[-36:]}\n{panel.caption[:36]}", size=10, parse_math=False)
             axes.set_axis_off()
@@ -60,6 +65,11 @@ def draw_picture(rows: list[list[Panel]], title: str, path: Path) -> None:
     save_figure(figure, path)
 
 
+def _as_data_url(image: np.ndarray) -> str:
+    imsave(png := BytesIO(), image, format="png")
+    return f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
+
+
 def draw_page(rows: list[list[Panel]], title: str, path: Path) -> None:
     """Rows of panels as one self-contained HTML page."""
     drawn = [
@@ -67,6 +77,7 @@ def draw_page(rows: list[list[Panel]], title: str, path: Path) -> None:
             "pos": panel.pos.astype(float).round(4).tolist(),
             "colors": [to_hex(color) for color in panel.colors],
             "radii": (panel.sizes * _radius(panel)).round(4).tolist(),
+            "image": None if panel.image is None else _as_data_url(panel.image),
         }
         for panels in rows
         for panel in panels

@@ -1,6 +1,7 @@
 """What to draw: coloured copies of a cloud."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ from matplotlib import colormaps
 from torch import Tensor
 
 from pcgraph.inference.predictor import Predictor
-from pcgraph.models import Level
+from pcgraph.models import MLVCNN, Level, SeqViews
+from pcgraph.models.grids import GridClassifier
 from pcgraph.models.inputs import as_points
 from pcgraph.nn import SharedMLP, knn
 from pcgraph.nn.stages import read_reductions
@@ -22,7 +24,8 @@ GREY, RED = (0.72, 0.75, 0.8), (0.85, 0.1, 0.1)
 class Panel:
     """`colors` is `[points, 3]` from 0 to 1, and `sizes` are radii, with 1 for a plain point.
 
-    `legend` names some colours, given in hexadecimal.
+    `legend` names some colours, given in hexadecimal. A panel of no points shows `image`,
+    `[height, width, 3]` from 0 to 1.
     """
 
     title: str
@@ -31,6 +34,7 @@ class Panel:
     colors: np.ndarray
     sizes: np.ndarray
     legend: dict[str, str] = field(default_factory=dict)
+    image: np.ndarray | None = None
 
 
 def make_panel(
@@ -56,6 +60,10 @@ def explain(title: str, cloud: CloudBatch, predictor: Predictor) -> list[Panel]:
     (prediction,) = predictor.predict_batch(cloud)
     verdict = "unknown; nearest is" if prediction.known is False else "predicted"
     panels = [plain_panel(title, pos, f"{verdict} {prediction.label} {prediction.probability:.0%}")]
+    if isinstance(network.model, GridClassifier):
+        ((grid,),) = network.inputs(cloud)
+        draw = _views if isinstance(network.model, SeqViews | MLVCNN) else _voxels
+        return [*panels, draw(grid.numpy())]
     if network.to_inputs.func is not as_points:  # type: ignore[attr-defined]
         return panels
     levels = network.model.forward_intermediates(*network.inputs(cloud))
@@ -66,6 +74,25 @@ def explain(title: str, cloud: CloudBatch, predictor: Predictor) -> list[Panel]:
         spaces = [Level(cloud.pos, cloud.pos, cloud.clouds), *levels[:-1]]
         panels += [_distances(s.pos.numpy(), s.x, depth) for depth, s in enumerate(spaces)]
     return panels
+
+
+def _voxels(grid: np.ndarray) -> Panel:
+    """`grid` is `[channels, x, y, z]`."""
+    side = grid.shape[1]
+    cells = np.argwhere(grid[0] > 0) - (side - 1) / 2
+    panel = plain_panel("voxels", cells, f"{len(cells):,} of {side} x {side} x {side} cells")
+    return replace(panel, sizes=1.8 * panel.sizes)
+
+
+def _views(views: np.ndarray) -> Panel:
+    """`views` is `[views, channels, height, width]`. They are laid out row by row."""
+    count, _, side, _ = views.shape
+    across = math.ceil(math.sqrt(count))
+    cells = np.pad(views[:, 0], [(0, across**2 - count), (0, 0), (0, 0)])
+    depth = cells.reshape(across, across, side, side).swapaxes(1, 2).reshape(across * side, -1)
+    image = np.where(depth[..., None] > 0, colormaps["viridis"](depth)[..., :3], 1)
+    caption, none = f"{count} of {side} x {side}; yellow is near", np.empty((0, 3))
+    return Panel("views", caption, none, none, np.empty(0), image=image)
 
 
 def _deciding_points(pos: Tensor, pooled_pos: Tensor, pooled: Tensor) -> Panel:

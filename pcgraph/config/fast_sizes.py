@@ -1,0 +1,60 @@
+"""What the `fast` recipe changes for each classifier but DGCNN, to size it for a CPU."""
+
+from typing import Any
+
+# Voxels and views cost about the same for any number of points, so they take all.
+_ALL_POINTS = {"points": 1024, "sampling": "fixed"}
+_VIEWS = _ALL_POINTS | {"resolution": 32, "widths": (16, 48, 96), "depths": (0, 1, 1)}
+_SMALL_HEAD = {"embedding": 256, "head": (256,), "dropout": 0.3}
+_BALLS = _SMALL_HEAD | {"k": 16, "strides": (4, 4), "radii": (0.25, 0.5)}
+
+FAST_SIZES: dict[str, dict[str, Any]] = {
+    "pointnet": _SMALL_HEAD | {"widths": (32, 64), "tnets": False, "epochs": 40},
+    "pointnet2": _BALLS | {"widths": (48, 96), "epochs": 20},
+    "rscnn": _BALLS | {"widths": (48, 128), "epochs": 25},
+    "dela": {
+        **_SMALL_HEAD,
+        "k": 12,
+        "widths": (48, 96, 192),
+        "depths": (1, 2, 2),
+        "strides": (4, 2, 2),
+        "code_width": 32,
+        "act": "relu",
+        "drop_path": 0.0,
+        "side_loss": 0.0,
+    },
+    "ecc": {
+        **_ALL_POINTS,
+        "resolution": 16,
+        "widths": (16, 32, 32, 48, 96),
+        "filter_widths": (16, 8),
+        "reach": (1.6, 2.0),
+        "epochs": 25,
+    },
+    "3dshapenets": {
+        **_ALL_POINTS,
+        "widths": (16, 32, 96),
+        "head": (256,),
+        "act": "relu",
+        "batch_norm": True,
+        "dropout": 0.3,
+        "epochs": 20,
+    },
+    "voxnet": {
+        **_ALL_POINTS,
+        "resolution": 24,
+        "widths": (16, 32),
+        "batch_norm": True,
+        "dropout": 0.2,
+        "epochs": 30,
+    },
+    "subvolume": {
+        **_ALL_POINTS,
+        "widths": (16, 48, 96),
+        "head": (256, 256),
+        "dropout": 0.2,
+        "epochs": 30,
+    },
+    "3d2seqviews": _VIEWS | {"epochs": 30},
+    "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 25},
+}
