@@ -59,7 +59,7 @@ def run(
         int | None, typer.Option(min=1, help="Also score with this many votes.")
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check every cell and estimate the time.")
+        bool, typer.Option("--dry-run", help="Check every cell, and estimate the time and power.")
     ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Runs at once, over the cores or GPUs (1).")
@@ -124,9 +124,11 @@ def _show_estimate(study: Study, out: Path, here: bool) -> None:
 
     keep_freed_pages()
     with shown(terminal.out) as progress:
-        rows = estimate(study, out, progress, here)
+        rows, power = estimate(study, out, progress, here)
     rows.append(("in all, one at a time", sum(row[1] for row in rows), sum(row[2] for row in rows)))
     timed = [(cell, runs, timedelta(seconds=round(seconds))) for cell, runs, seconds in rows]
+    if power:
+        say(power)
     show_table([("cell", "runs to do", "time"), *timed])
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 # Voxels and views cost about the same for any number of points, so they take all.
 _ALL_POINTS = {"points": 1024, "sampling": "fixed"}
-_VIEWS = _ALL_POINTS | {"resolution": 32, "widths": (16, 48, 96), "depths": (0, 1, 1)}
+_VIEWS = _ALL_POINTS | {"resolution": 32, "widths": (16, 48, 96), "depths": (0, 0, 0)}
 _SMALL_HEAD = {"embedding": 256, "head": (256,), "dropout": 0.3}
 _BALLS = _SMALL_HEAD | {"k": 16, "strides": (4, 4), "radii": (0.25, 0.5)}
 
 FAST_SIZES: dict[str, dict[str, Any]] = {
-    "pointnet": _SMALL_HEAD | {"widths": (32, 64), "tnets": False, "epochs": 40},
-    "pointnet2": _BALLS | {"widths": (48, 96), "epochs": 20},
-    "rscnn": _BALLS | {"widths": (48, 128), "epochs": 25},
+    "pointnet": _SMALL_HEAD | {"widths": (32, 64), "tnets": False, "epochs": 30},
+    "pointnet2": _BALLS | {"widths": (48, 96), "epochs": 15},
+    "rscnn": _BALLS | {"widths": (48, 128), "epochs": 20},
     "dela": {
         **_SMALL_HEAD,
         "k": 12,
@@ -26,10 +26,12 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
     "ecc": {
         **_ALL_POINTS,
         "resolution": 16,
-        "widths": (16, 32, 32, 48, 96),
-        "filter_widths": (16, 8),
-        "reach": (1.6, 2.0),
-        "epochs": 25,
+        "widths": (12, 24, 48, 64, 160),
+        "filter_widths": (12,),
+        "reach": (1.5, 1.8, 2.0),
+        "head": (256,),
+        "batch_size": 32,
+        "epochs": 22,
     },
     "3dshapenets": {
         **_ALL_POINTS,
@@ -55,6 +57,6 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
         "dropout": 0.2,
         "epochs": 30,
     },
-    "3d2seqviews": _VIEWS | {"epochs": 30},
+    "3d2seqviews": _VIEWS | {"views": 8, "epochs": 40},
     "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 25},
 }

@@ -13,6 +13,7 @@ from pcgraph.errors import InputError
 from pcgraph.inference.held_out import OtherData, load_held_out
 from pcgraph.inference.predictor import Predictor
 from pcgraph.progress import SILENT, Progress
+from pcgraph.reporting.intervals import holm
 from pcgraph.runs.folder import OUTCOMES, Run
 from pcgraph.runs.outcomes import read_outcomes
 from pcgraph.tasks import Task, task_class
@@ -75,7 +76,8 @@ def compare(
         task.summary(rows) | {"chosen_on_test": task.settings.select == "best-test"}
         for task, rows in zip(tasks, outcomes, strict=True)
     ]
-    tests = _with_holm([tasks[0].paired_test(outcomes[0], rows) for rows in outcomes[1:]])
+    tests = [tasks[0].paired_test(outcomes[0], rows) for rows in outcomes[1:]]
+    tests = [test._replace(p=p) for test, p in zip(tests, holm([t.p for t in tests]), strict=True)]
     tested = [len(origins) for origins, _ in scored]
     return RunComparison(tasks[0], _differences(runs), summaries, tested, tests)
 
@@ -94,12 +96,3 @@ def _differences(runs: Sequence[Run]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for settings in given for name in settings)
     values = {name: [settings.get(name) for settings in given] for name in names}
     return {name: each for name, each in values.items() if each.count(each[0]) < len(each)}
-
-
-def _with_holm(tests: list[PairedTest]) -> list[PairedTest]:
-    """Raise the p-values so that trying many runs does not make a false find likelier."""
-    corrected, floor = list(tests), 0.0
-    for rank, place in enumerate(np.argsort([test.p for test in tests])):
-        floor = max(floor, min(1.0, (len(tests) - rank) * tests[place].p))
-        corrected[place] = tests[place]._replace(p=floor)
-    return corrected

@@ -80,7 +80,7 @@ class MLVCNN(GridClassifier):
         self.encoder = (
             TimmEncoder(encoder, 1 + features, resolution)
             if encoder
-            else SmallEncoder(blocks, 1 + features, widths, depths, norm)
+            else SmallEncoder(blocks, 1 + features, resolution, widths, depths, norm)
         )
         self.lstm = nn.LSTMCell(self.encoder.width, embedding)
         self.head = blocks.head([LOOPS * embedding, *head], num_classes, dropout)

@@ -53,7 +53,7 @@ class SeqViews(GridClassifier):
         self.encoder = (
             TimmEncoder(encoder, 1 + features, resolution)
             if encoder
-            else SmallEncoder(blocks, 1 + features, widths, depths)
+            else SmallEncoder(blocks, 1 + features, resolution, widths, depths)
         )
         width = self.encoder.width
         self.merges = nn.ModuleList(blocks.layer(3 * width, width, bias=False) for _ in _REACHES)

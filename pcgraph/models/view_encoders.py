@@ -31,12 +31,16 @@ class _Residual(nn.Sequential):
 
 
 class SmallEncoder(ViewEncoder):
-    """Levels that each halve the image and add residual convolutions, and then the mean."""
+    """Levels that each halve the image and add residual convolutions, and then a dense layer.
+
+    A mean in place of that layer would forget where things are, and learns far more slowly.
+    """
 
     def __init__(
         self,
         blocks: Blocks,
         channels: int,
+        resolution: int,
         widths: Sequence[int],
         depths: Sequence[int],
         norm: Callable[[int], nn.Module] = nn.BatchNorm2d,
@@ -46,18 +50,14 @@ class SmallEncoder(ViewEncoder):
         layers: list[nn.Module] = []
         depths = per_layer("depths", depths, [3] * len(widths))
         for width, depth in zip(widths, depths, strict=True):
-            halving = nn.Conv2d(channels, width, 4 if not layers else 3, 2, 1, bias=False)
+            halving = nn.Conv2d(channels, width, 3, stride=2, padding=1, bias=False)
             layers += [halving, norm(width), blocks.activation()]
             for _ in range(depth):
                 conv = nn.Conv2d(width, width, 3, padding=1, bias=False)
                 layers.append(_Residual(conv, nn.BatchNorm2d(width), blocks.activation()))
-            channels = width
-        self.cnn, self.width = nn.Sequential(*layers, _Mean()), channels
-
-
-class _Mean(nn.Module):
-    def forward(self, images: Tensor) -> Tensor:
-        return images.mean((2, 3))
+            channels, resolution = width, (resolution + 1) // 2
+        dense = blocks.layer(channels * resolution**2, channels, bias=False)
+        self.cnn, self.width = nn.Sequential(*layers, nn.Flatten(), dense), channels
 
 
 class TimmEncoder(ViewEncoder):

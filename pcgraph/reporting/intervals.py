@@ -27,3 +27,11 @@ def mean_interval(shares: Sequence[float], counts: Sequence[int]) -> Interval:
 def interval_text(interval: Sequence[float]) -> str:
     """`(0.912, 0.95)` as `91.2 to 95.0`."""
     return " to ".join(f"{100 * end:.1f}" for end in interval)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, raised so that making many comparisons does not make a false find likelier."""
+    corrected, floor = list(p_values), 0.0
+    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        corrected[place] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[place]))
+    return corrected

@@ -40,9 +40,9 @@ def _sections(results: Results) -> list[Section]:
     if effects := summaries.effects(results):
         method = (
             "Each seed gives one difference, averaged over the other factors, and the interval is "
-            "Student's over those. Each interval stands alone: about one in twenty changes that do "
-            "nothing will seem to matter. It covers the seeds' noise, not "
-            "another choice of test shapes."
+            "Student's over those. It covers the seeds' noise, not another choice of test shapes. "
+            "Verdicts have Holm's correction for the number of changes, so an interval that only "
+            "just leaves out zero is not enough."
         )
         sections.append(
             Section(

@@ -5,7 +5,7 @@ from pcgraph.reporting.intervals import interval_text
 from pcgraph.reporting.tables import Table
 from pcgraph.study.design import label
 from pcgraph.study.results import COSTS, CellResult, Results
-from pcgraph.study.statistics import Effect, mean_and_spread
+from pcgraph.study.statistics import Effect, corrected, mean_and_spread
 
 _PROTOCOLS = {
     "full": "This is the full protocol.",
@@ -40,7 +40,7 @@ def answer(results: Results) -> list[str]:
         split, effect = next(iter(by_split.items()))  # validation, where there is any
         if effect.interval:
             found = by_verdict.setdefault((effect.verdict, split), [])
-            found.append(f"{name} ({in_points(effect)[0]} points)")
+            found.append(f"{name} ({_bound(effect) or f'{in_points(effect)[0]} points'})")
     order = sorted(by_verdict, key=lambda key: (key[0] not in ("helps", "hurts"), key))
     return [
         conclusion(results),
@@ -137,7 +137,10 @@ def scores_csv(results: Results) -> Table:
 
 
 def effects(results: Results) -> dict[str, dict[str, Effect]]:
-    """For each comparison that has results, its effect on validation and on test data."""
+    """For each comparison that has results, its effect on validation and on test data.
+
+    Each split's effects are corrected for their number.
+    """
     found, splits = {}, {results.val_score: "validation", results.test_score: "test"}
     for name, pairs in results.plan.comparisons:
         mark = " †" * any(results.cells[cell].chosen_on_test for pair in pairs for cell in pair)
@@ -148,7 +151,18 @@ def effects(results: Results) -> dict[str, dict[str, Effect]]:
         }
         if by_split:
             found[name + mark] = by_split
+    for split in splits.values():
+        family = [by_split for by_split in found.values() if split in by_split]
+        for by_split, effect in zip(family, corrected([f[split] for f in family]), strict=True):
+            by_split[split] = effect
     return found
+
+
+def _bound(effect: Effect) -> str:
+    """All that can be said of an effect that is too small to see. Empty for any other."""
+    if effect.bound is None or effect.verdict in ("helps", "hurts"):
+        return ""
+    return f"within {100 * effect.bound:.2f} points"
 
 
 def in_points(effect: Effect) -> tuple[str, str]:
@@ -161,12 +175,13 @@ def effects_table(results: Results) -> Table:
     table: Table = [["change", "on", "seeds", "effect, points", "95% interval", "verdict"]]
     for name, by_split in effects(results).items():
         for split, effect in by_split.items():
-            table.append([name, split, effect.seeds, *in_points(effect), effect.verdict])
+            verdict = ": ".join(filter(None, (effect.verdict, _bound(effect))))
+            table.append([name, split, effect.seeds, *in_points(effect), verdict])
     return table
 
 
 def effects_csv(results: Results) -> Table:
-    table: Table = [["change", "on", "seeds", "effect", "low", "high", "verdict"]]
+    table: Table = [["change", "on", "seeds", "effect", "low", "high", "verdict", "corrected_p"]]
     for name, by_split in effects(results).items():
         for split, effect in by_split.items():
             table.append(
@@ -177,6 +192,7 @@ def effects_csv(results: Results) -> Table:
                     effect.mean,
                     *(effect.interval or (None, None)),
                     effect.verdict,
+                    effect.p if effect.interval else None,
                 ]
             )
     return table

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import pcgraph
-from pcgraph.inference.comparison import _with_holm, compare
-from pcgraph.tasks.base import PairedTest
+from pcgraph.inference.comparison import compare
+from pcgraph.reporting.intervals import holm
 from samples import tiny
 
 
@@ -46,8 +46,7 @@ def test_runs_with_nothing_in_common(cli, runs, scan_run):
 
 
 def test_holms_correction():
-    tests = [PairedTest(0, (0, 0), p, 0, 0) for p in (0.04, 0.01, 0.03, 0.6)]
-    assert [test.p for test in _with_holm(tests)] == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
 def test_runs_with_other_labels_are_not_compared(cli, scan_run, scans, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pcgraph.study.statistics import paired_effect
+from pcgraph.study.statistics import corrected, paired_effect, resolution
 
 
 def made_up(random, effect, pairs=2, seeds=4):
@@ -28,6 +28,25 @@ def test_no_effect_is_seldom_claimed():
     random = np.random.default_rng(1)
     verdicts = [paired_effect(made_up(random, 0)).verdict for _ in range(400)]
     assert verdicts.count("cannot be told from noise") / 400 == pytest.approx(0.95, abs=0.03)
+
+
+def test_many_changes_that_do_nothing_are_seldom_claimed():
+    random = np.random.default_rng(3)
+    studies = [[paired_effect(made_up(random, 0, 1)) for _ in range(8)] for _ in range(100)]
+
+    def claims(effects):
+        return any(effect.verdict in ("helps", "hurts") for effect in effects)
+
+    assert sum(map(claims, studies)) > 20 and sum(claims(corrected(s)) for s in studies) < 10
+
+
+@pytest.mark.parametrize(("seeds", "comparisons"), [(2, 1), (5, 9), (20, 3)])
+def test_the_least_effect_is_shown_four_times_in_five(seeds, comparisons):
+    margin, least = resolution(seeds, comparisons, 0.004)
+    found = stats.ttest_1samp(np.random.default_rng(4).normal(least, 0.004, (seeds, 4000)), 0)
+    assert np.mean(found.pvalue < 0.05 / comparisons) == pytest.approx(0.8, abs=0.03)
+    low, high = found.confidence_interval()
+    assert np.sqrt(np.mean(((high - low) / 2) ** 2)) == pytest.approx(margin, rel=0.05)
 
 
 def test_the_interval_is_the_paired_t_tests():

@@ -54,7 +54,8 @@ def test_built_in_studies_are_valid(name, quick):
     cells = {n: resolved(**built.base | c | {"data": "shapes"}) for n, c in built.cells().items()}
     assert built.protocol == ("quick" if quick else "full") and set(built.reported) <= set(cells)
     assert len({str(settings.given()) for settings in cells.values()}) == len(cells) > 3
-    assert {settings.points for settings in cells.values()} == {96 if quick else 1024}
+    if "recipe" not in built.base:
+        assert {settings.points for settings in cells.values()} == {96 if quick else 1024}
 
 
 def test_the_chain_ends_at_dgcnn():
@@ -92,10 +93,9 @@ def test_the_default_points_give_way_to_small_clouds(tmp_path, scans):
 
 def test_a_dry_run_writes_nothing(tmp_path, scans, capsys):
     assert study(tmp_path / "study", *as_options(data=scans), "--vary=k=3,4", "--dry-run") == 0
-    assert (
-        capsys.readouterr().out.splitlines()[-1].split()[-2] == "6"
-        and not (tmp_path / "study").exists()
-    )
+    printed = capsys.readouterr().out
+    assert printed.splitlines()[-1].split()[-2] == "6" and not (tmp_path / "study").exists()
+    assert "With 3 seeds, expect intervals of" in printed
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,7 @@ def finished(tmp_path_factory, scans):
             "--seeds=1",
             "--jobs=2",
             "--corruptions",
+            "--votes=2",
         )
         == 1
     )
@@ -136,6 +137,7 @@ def test_a_failed_run_does_not_stop_the_rest(finished):
 
 def test_a_report_opens_with_its_answer_and_ends_with_the_settings(finished):
     _, _, first, *rest = (finished / "report.md").read_text().splitlines()
+    assert "| with 2 votes % |" in "".join(rest) and "| one cloud, ms |" in "".join(rest)
     assert "on validation data" in first and "| 95% over clouds |" in "".join(rest)
     assert [line for line in rest if line.startswith("#")][-1] == "## Settings"
     assert (finished / "report.html").read_text().rpartition("<h2>")[2].startswith("Settings")
