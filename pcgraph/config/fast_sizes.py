@@ -15,13 +15,15 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
     "dela": {
         **_SMALL_HEAD,
         "k": 12,
-        "widths": (48, 96, 192),
-        "depths": (1, 2, 2),
+        "widths": (48, 96, 128),
+        "depths": (0, 1, 1),
         "strides": (4, 2, 2),
         "code_width": 32,
+        "pool": ("max", "mean"),
         "act": "relu",
         "drop_path": 0.0,
         "side_loss": 0.0,
+        "epochs": 30,
     },
     "ecc": {
         **_ALL_POINTS,

@@ -85,6 +85,31 @@ _FAST_SCENES = (
         "batch_size": 8,
     }
 )
+_NARROW_DELA = {
+    "model": "dela",
+    "code_width": 32,
+    "act": "relu",
+    "drop_path": 0.1,
+    "side_loss": 0.0,
+}
+_ACCURATE = {
+    **_FAST,
+    **FAST_SIZES["dela"],
+    **_NARROW_DELA,
+    "widths": (64, 96, 160),
+    "depths": (1, 2, 1),
+    "strides": (4, 3, 2),
+    "embedding": 384,
+    "points": 768,
+    "scale_limit": 1.4,
+    "epochs": 96,
+    "batch_size": 64,
+}
+_NARROW_SEGMENTER = _NARROW_DELA | {
+    "widths": (32, 64, 96, 160),
+    "depths": (1, 2, 2, 2),
+    "embedding": 64,
+}
 _DGCNN = {
     "model": "dgcnn",
     "optimizer": "sgd",
@@ -119,6 +144,12 @@ RECIPES = {
         _FAST_OBJECTS,
         _FAST_SCENES,
         FAST_SIZES,
+    ),
+    "accurate": Recipe(
+        "The most accuracy for about three times as long: a narrow DeLA.",
+        _ACCURATE,
+        _FAST_OBJECTS | _NARROW_SEGMENTER,
+        _FAST_SCENES | _NARROW_SEGMENTER,
     ),
     "scans": Recipe(
         "For real scans: trains on partial, sparse and noisy copies, for epochs to suit the data.",
