@@ -1,19 +1,19 @@
 import pytest
 
 import write_page
-from kept_tables import keep_table, read_table
-from pcgraph.study.design import BUILT_IN, Study, read_study
+from kept_tables import keep_table, kept_names, read_table
+from pcgraph.study.design import Study, read_study
 from pcgraph.study.report import write_report
 from pcgraph.study.running import run_study
 from pcgraph.study.statistics import Effect
 
 
 def test_the_page_is_what_its_tables_give():
-    studies = {name: read_table(name) for name in BUILT_IN}
+    studies = {name: read_table(name) for name in kept_names()}
     assert write_page.PAGE.read_text("utf-8") == write_page.page_text(studies)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", kept_names())
 def test_a_table_is_whole_and_of_the_studys_present_form(name):
     results = read_table(name)
     study = results.plan.study
@@ -35,7 +35,8 @@ def test_a_table_is_whole_and_of_the_studys_present_form(name):
     ],
 )
 def test_verdicts(interval, helps, matters_little):
-    effect = Effect(sum(interval or (0.1,)) / 2, 3, interval)
+    p = 0.01 if interval and interval[0] * interval[1] > 0 else 0.5
+    effect = Effect(sum(interval or (0.1,)) / 2, 3, interval, p)
     assert (write_page.helps(effect), write_page.matters_little(effect)) == (helps, matters_little)
 
 

@@ -5,12 +5,11 @@ python docs/findings/write_page.py
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from kept_tables import HERE, read_table
+from kept_tables import HERE, kept_names, read_table
 from pcgraph import files
 from pcgraph.reporting import tables
 from pcgraph.reporting.figures import save_figure
 from pcgraph.study import charts, summaries
-from pcgraph.study.design import BUILT_IN
 from pcgraph.study.results import CellResult, Results
 from pcgraph.study.statistics import Effect, mean_and_spread, paired_effect
 from pcgraph.transforms.corruption import CORRUPTIONS
@@ -80,6 +79,16 @@ def effects_table(results: Results) -> tables.Table:
     return table
 
 
+def methods_table(results: Results) -> tables.Table:
+    """The report's scores and costs side by side."""
+    scores, costs = summaries.scores_table(results), summaries.costs_table(results)
+    epochs = ["epochs", *(cell.settings.epochs for cell in results.ranked)]
+    return [
+        [score[0], *score[2:], cost[2], count, *cost[3:]]
+        for score, cost, count in zip(scores, costs, epochs, strict=True)
+    ]
+
+
 def corrupted(cell: CellResult) -> dict[str, dict[int, float]]:
     """Each seed's accuracy when clean, under each corruption, and under all."""
     by_kind = {
@@ -135,6 +144,7 @@ def page_text(studies: dict[str, Results]) -> str:
     }
     return templates.get_template("page.md.jinja").render(
         studies=studies,
+        methods=methods_table(studies["methods"]),
         claims=claims_table(studies),
         robustness=robustness_table(studies[CHAIN]),
         robustness_verdicts=robustness_verdicts(studies[CHAIN]),
@@ -143,10 +153,11 @@ def page_text(studies: dict[str, Results]) -> str:
 
 
 def main() -> None:
-    studies = {name: read_table(name) for name in BUILT_IN}
+    studies = {name: read_table(name) for name in kept_names()}
     plotted = {name: effects(studies[name]) for name in ("depth-activation", CHAIN)}
     for name, found in (plotted | {"robustness": leads_over_pointnet(studies[CHAIN])}).items():
         save_figure(charts.effects_chart(found, "accuracy"), HERE / f"{name}.png")
+    save_figure(charts.costs_chart(studies["methods"]), HERE / "methods.png")
     files.write(PAGE, page_text(studies))
 
 
