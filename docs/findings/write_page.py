@@ -11,7 +11,7 @@ from pcgraph.reporting import tables
 from pcgraph.reporting.figures import save_figure
 from pcgraph.study import charts, summaries
 from pcgraph.study.results import CellResult, Results
-from pcgraph.study.statistics import Effect, mean_and_spread, paired_effect
+from pcgraph.study.statistics import Effect, corrected, mean_and_spread, paired_effect
 from pcgraph.transforms.corruption import CORRUPTIONS
 
 PAGE = HERE.with_suffix(".md")
@@ -33,7 +33,8 @@ def matters_little(effect: Effect) -> str:
     low, high = effect.interval
     if low >= -LITTLE and high <= LITTLE:
         return "holds"
-    return "fails" if low > LITTLE or high < -LITTLE else "cannot be told"
+    is_large = (low > LITTLE or high < -LITTLE) and effect.verdict in ("helps", "hurts")
+    return "fails" if is_large else "cannot be told"
 
 
 # Each has the study and the comparison that test it, and the rule that judges it.
@@ -102,14 +103,14 @@ def corrupted(cell: CellResult) -> dict[str, dict[int, float]]:
 
 
 def leads_over_pointnet(chain: Results) -> dict[str, dict[str, Effect]]:
-    return {
-        kind: {
-            name: lead
-            for name, cell in DGCNNS.items()
-            if (lead := paired_effect([(pointnet, corrupted(chain.cells[cell])[kind])]))
-        }
-        for kind, pointnet in corrupted(chain.cells[POINTNET]).items()
-    }
+    pointnet = corrupted(chain.cells[POINTNET])
+    leads: dict[str, dict[str, Effect]] = {kind: {} for kind in pointnet}
+    for name, cell in DGCNNS.items():
+        scores = corrupted(chain.cells[cell])
+        found = filter(None, (paired_effect([(pointnet[kind], scores[kind])]) for kind in leads))
+        for kind, lead in zip(leads, corrected(list(found)), strict=True):
+            leads[kind][name] = lead
+    return leads
 
 
 def robustness_table(chain: Results) -> tables.Table:

@@ -132,8 +132,9 @@ _DELA = {
     "epochs": 600,
 }
 _TURNED = {"loss": "ce", "jitter_clip": 0.02, "augment": ("rotate",), **_FULL_SIZE}
-_TURNED_SGD = _TURNED | {"optimizer": "sgd", "weight_decay": 5e-4, "schedule": "step"}
-_VIEWS = _TURNED | {"optimizer": "adamw", "schedule": "cosine", "augment": ("scale",)}
+_TURNED_SGD = _TURNED | {"optimizer": "sgd", "weight_decay": 5e-4, "schedule": "cosine"}
+_TURNED_ADAMW = _TURNED | {"optimizer": "adamw", "schedule": "cosine"}
+_VIEWS = _TURNED_ADAMW | {"augment": ("scale",)}
 
 _AS_SCANNED = ("view", "occlude", "rings", "sparse", "clutter", "rotate", "tilt", "scale", "noise")
 
@@ -188,21 +189,21 @@ RECIPES = {
     ),
     "dela": Recipe("After Chen et al., 2023, with no warm-up.", _DELA),
     "ecc": Recipe(
-        "After Simonovsky and Komodakis, 2017, with PointNet's schedule.",
-        _TURNED_SGD | {"model": "ecc", "batch_size": 64, "epochs": 100},
+        "After Simonovsky and Komodakis, 2017, but with AdamW, which is steadier in short runs.",
+        _TURNED_ADAMW | {"model": "ecc", "lr": 2e-3, "epochs": 100},
     ),
     "3dshapenets": Recipe(
-        "After Wu et al., 2015, without the pretraining.",
-        _TURNED_SGD | {"model": "3dshapenets"},
+        "After Wu et al., 2015, at a lower rate and without the pretraining.",
+        _TURNED_SGD | {"model": "3dshapenets", "lr": 0.03},
     ),
     "voxnet": Recipe(
-        "After Maturana and Scherer, 2015.",
-        _TURNED_SGD
-        | {"model": "voxnet", "lr": 1e-3, "weight_decay": 2e-3, "translate_limit": 0.1}
+        "After Maturana and Scherer, 2015, but with AdamW, as their SGD needs far more steps.",
+        _TURNED_ADAMW
+        | {"model": "voxnet", "lr": 6e-4, "translate_limit": 0.1}
         | {"augment": ("rotate", "mirror", "translate")},
     ),
     "subvolume": Recipe(
-        "After Qi et al., 2016, with PointNet's schedule.",
+        "After Qi et al., 2016, with a cosine schedule.",
         _TURNED_SGD | {"model": "subvolume", "lr": 0.01, "batch_size": 64},
     ),
     "3d2seqviews": Recipe(

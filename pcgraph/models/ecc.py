@@ -63,6 +63,9 @@ class ECC(PointClassifier):
             self.convs.append(
                 NNConv(channels, width, filters, "mean", False, False, backend=backend)
             )
+            for linear in (part for part in filters.modules() if isinstance(part, nn.Linear)):
+                # He's scale. With torch's own, a matrix hardly depends on its edge at first.
+                nn.init.normal_(linear.weight, std=(2 / linear.in_features) ** 0.5)
             self.finishes.append(blocks.norm_and_activation(width))
             channels = width
         self.pool = lambda x, clouds: segment_max(x, clouds.segments)

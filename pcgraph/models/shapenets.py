@@ -13,8 +13,16 @@ from pcgraph.models.boltzmann import contrastive_divergence
 from pcgraph.models.grids import GridClassifier, cells_after, channels_last
 
 _WINDOWS = (6, 2), (5, 2), (4, 1)
-# In pretraining: the share of the first two layers' units that should be on, and the rates.
-_SPARSITY, _CONV_RATE, _DENSE_RATE = {0: 0.01, 1: 0.02}, 0.01, 0.003
+# In pretraining, for each convolution and for the dense layers.
+_RATES, _SHARES_ON = (0.01, 0.01, 0.01, 0.003), (0.01, 0.02, 0.5, 0.5)
+
+
+@torch.no_grad()
+def _start_sigmoids(layer: nn.Linear | nn.Conv3d, mean_input: float) -> None:
+    """From torch's own weights, four sigmoids in a row pass on nothing of their input."""
+    assert layer.bias is not None
+    layer.weight.normal_(std=5 * layer.weight[0].numel() ** -0.5)
+    layer.bias.copy_(-mean_input * layer.weight.flatten(1).sum(1))
 
 
 class ShapeNets(GridClassifier):
@@ -58,6 +66,9 @@ class ShapeNets(GridClassifier):
         )
         inputs = widths[-1] * cells_after(resolution, _WINDOWS)
         self.head = blocks.head([inputs, *head], num_classes, dropout)
+        if act == "sigmoid" and not batch_norm:
+            for depth, layer in enumerate(self._hidden_layers()):
+                _start_sigmoids(layer[0], mean_input=0.5 if depth else 0)
         self.pretraining = per_layer("pretraining", pretraining, [0] * (3 + len(head)))
         if any(pretraining) and (act != "sigmoid" or batch_norm or features):
             raise InputError(
@@ -65,12 +76,15 @@ class ShapeNets(GridClassifier):
                 "--no-batch-norm and no features."
             )
 
+    def _hidden_layers(self) -> list[Any]:
+        return [*self.convs, *self.head[:-1:2]]
+
     def encode_grids(self, grids: Tensor) -> Tensor:
         return self.convs(channels_last(grids)).flatten(1)
 
     def pretrain(self, batches: Batches) -> None:
         """One layer after another, each on the output of those below it."""
-        layers: list[Any] = [*self.convs, *self.head[:-1:2]]
+        layers = self._hidden_layers()
 
         @torch.no_grad()
         def inputs_of(depth: int) -> Iterator[Tensor]:
@@ -79,6 +93,8 @@ class ShapeNets(GridClassifier):
                 yield x if depth < 3 else nn.Sequential(*layers[3:depth])(x.flatten(1))
 
         for depth, (layer, epochs) in enumerate(zip(layers, self.pretraining, strict=True)):
-            passes = (inputs_of(depth) for _ in range(epochs))
-            rate = _CONV_RATE if depth < 3 else _DENSE_RATE
-            contrastive_divergence(layer[0], passes, rate, _SPARSITY.get(depth))
+            if epochs:
+                inputs = (x for _ in range(epochs) for x in inputs_of(depth))
+                contrastive_divergence(
+                    layer[0], inputs, _RATES[min(depth, 3)], _SHARES_ON[min(depth, 3)]
+                )

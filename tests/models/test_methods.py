@@ -143,17 +143,24 @@ def test_loop_norm():
         assert_close(found[rows, part], (images[rows, part] - mean) / (variance + 1e-5).sqrt())
 
 
-def test_a_step_of_contrastive_divergence_is_hintons():
-    layer, x = nn.Linear(6, 4).double(), torch.rand(5, 6).round().double()
-    weight, bias = layer.weight.detach().clone(), layer.bias.detach().clone()
-    torch.manual_seed(1)
-    hidden = (x @ weight.T + bias).sigmoid()
-    rebuilt = (hidden.bernoulli() @ weight + x.mean(0).logit(1e-3)).sigmoid()
-    again = (rebuilt @ weight.T + bias).sigmoid()
-    torch.manual_seed(1)
-    contrastive_divergence(layer, [[x]], 0.1, sparsity=0.2)
-    assert_close(layer.weight, weight + 0.1 * (hidden.T @ x - again.T @ rebuilt) / 5)
-    assert_close(layer.bias, bias + 0.1 * (hidden - again + 0.2 - hidden).mean(0))
+def test_a_boltzmann_machine_learns_a_code_for_its_patterns():
+    patterns, layer = torch.eye(4).repeat_interleave(6, 1), nn.Linear(24, 8)
+
+    def noisy(kinds):
+        return (patterns[kinds] - (torch.rand(len(kinds), 24) < 0.05).float()).abs()
+
+    contrastive_divergence(layer, (noisy(torch.arange(32) % 4) for _ in range(300)), 0.03, 0.25)
+    kinds = torch.arange(200) % 4
+    codes = layer(noisy(kinds)).sigmoid()
+    assert codes.mean().item() == pytest.approx(0.25, abs=0.08) and codes.std(0).min() > 0.25
+    assert (torch.cdist(codes, layer(patterns).sigmoid()).argmin(1) == kinds).float().mean() > 0.97
+
+
+def test_sigmoids_pass_on_their_input_from_the_start():
+    grids = (torch.rand(8, 1, 26, 26, 26) < 0.03).float()
+    assert (
+        ShapeNets(3, 26, widths=(8, 8, 8), head=(8,)).forward_features(grids).std(0).mean() > 0.05
+    )
 
 
 def test_pretraining_changes_only_the_layers_that_are_named():
