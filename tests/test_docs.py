@@ -5,7 +5,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import torch
 
+import write_api
+from pcgraph.config.registry import MODELS, imported
 from pcgraph.study.design import Study
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +24,20 @@ def test_the_examples_on_reuse_run():
     assert names["x"].grad.abs().sum() > 0
 
 
+def test_the_api_page_is_what_the_docstrings_give():
+    assert write_api.PAGE.read_text("utf-8") == write_api.page_text()
+
+
+def test_the_table_of_models_has_their_parameters():
+    page = (ROOT / "docs/models.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \|.* \| ([\d,]{7,}) \|$", page, re.MULTILINE)
+    assert len(rows) == 11
+    for name, count in rows:
+        with torch.device("meta"):
+            model = imported(MODELS[name].builders["classify"])(40)
+        assert f"{sum(parameter.numel() for parameter in model.parameters()):,}" == count
+
+
 def test_the_example_study_is_valid():
     (text,) = examples("docs/studies.md", "toml")
     assert len(Study.of(tomllib.loads(text)).cells()) == 4
@@ -34,6 +51,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 def test_the_example_of_data_from_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples("docs/data.md", "python")[1], names := {})

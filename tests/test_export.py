@@ -91,6 +91,7 @@ def test_the_bundled_model_finds_the_up_axis_of_each_cloud(tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["--prepared"]])
+@pytest.mark.slow
 def test_prepared_clouds_are_taken_to_be_y_up(cli, scan_run, options, capsys):
     pytest.importorskip("onnx")
     assert run_cli(["export", str(scan_run.path), "model.onnx", *options]) == 0
@@ -112,6 +113,7 @@ def test_the_graph_prepares_as_predict_does(name, normalize):
     assert_allclose(prepare_dense(pos[None], preparation)[0], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_program_loads_without_pcgraph(run, tmp_path):
     export_run(run.path, tmp_path / "model.pt2", up="z")
     torch.save(list(examples(run)), tmp_path / "examples.pt")

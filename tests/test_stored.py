@@ -57,6 +57,7 @@ def test_a_study_takes_a_newer_setting_as_a_factor_and_never_drops_runs(stored):
         make_plan(Study.of({"vary": {"recipe": ["fast"]}}), stored / "study", SILENT)
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_as_it_began(stored):
     (stored / "study/act-gelu-seed0/measures.json").unlink()
     assert pcgraph.run_study(Study.of({"seeds": 2}), stored / "study") == {}

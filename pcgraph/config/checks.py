@@ -81,6 +81,8 @@ def _check_model(settings: Settings) -> None:
             f"The radii of {settings.model} are for the unit sphere. With --normalize center, "
             f"give --radii in the data's units, for all {layers} layers."
         )
+    if settings.model == "ecc" and settings.compile:
+        raise InputError("Compiled, ecc would store a matrix for each edge. Leave out --compile.")
     if settings.batch_size == 1 and settings.batch_norm is not False:
         raise InputError("BatchNorm needs a --batch-size of at least 2.")
 

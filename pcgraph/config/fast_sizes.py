@@ -1,4 +1,4 @@
-"""What the `fast` recipe changes for each classifier but DGCNN, to size it for a CPU."""
+"""What the `fast` and `light` recipes change for each classifier, to size it for a CPU."""
 
 from typing import Any
 
@@ -6,12 +6,8 @@ from typing import Any
 _ALL_POINTS = {"points": 1024, "sampling": "fixed"}
 _VIEWS = _ALL_POINTS | {"resolution": 32, "widths": (16, 48, 96), "depths": (0, 0, 0)}
 _SMALL_HEAD = {"embedding": 256, "head": (256,), "dropout": 0.3}
-_BALLS = _SMALL_HEAD | {"k": 16, "strides": (4, 4), "radii": (0.25, 0.5)}
 
 FAST_SIZES: dict[str, dict[str, Any]] = {
-    "pointnet": _SMALL_HEAD | {"widths": (32, 64), "tnets": False, "epochs": 30},
-    "pointnet2": _BALLS | {"widths": (48, 96), "epochs": 15},
-    "rscnn": _BALLS | {"widths": (48, 128), "epochs": 20},
     "dela": {
         **_SMALL_HEAD,
         "k": 12,
@@ -61,4 +57,12 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
     },
     "3d2seqviews": _VIEWS | {"views": 8, "epochs": 40},
     "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 25},
+}
+
+# `fast` leaves these three at their published sizes.
+_BALLS = _SMALL_HEAD | {"k": 16, "strides": (4, 4), "radii": (0.25, 0.5)}
+LIGHT_SIZES = FAST_SIZES | {
+    "pointnet": _SMALL_HEAD | {"widths": (32, 64), "tnets": False, "epochs": 30},
+    "pointnet2": _BALLS | {"widths": (48, 96), "epochs": 15},
+    "rscnn": _BALLS | {"widths": (48, 128), "epochs": 20},
 }

@@ -23,6 +23,7 @@ _OPTIMIZERS: dict[str, Values] = {
 _DEPENDENTS = {
     "optimizer": ("lr", "weight_decay"),
     "select": ("val", "refit"),
+    "encoder": ("lr",),
     "widths": ("layers",),
     "layers": ("widths",),
     "folds": ("test", "fold"),
@@ -99,7 +100,8 @@ def with_defaults(given: Mapping[str, Any], any_heading: bool) -> Settings:
     defaults: Values = _option_defaults(chosen) | {"normalize": "sphere", "features": ()}
     defaults["val"] = 0.1 if chosen.select == "best-val" else 0.0
     defaults |= _OPTIMIZERS[str(chosen.optimizer)] | recipe
-    if chosen.init is not None or (chosen.model in MODELS.built_in and chosen.encoder):
+    from_imagenet = chosen.model in MODELS.built_in and chosen.encoder not in (None, "none")
+    if chosen.init is not None or from_imagenet:
         defaults["lr"] /= 10  # the full rate would wash out what was learnt
     if chosen.data == "shapes" and (recipe_name is None or chosen.task == "segment"):
         defaults |= {"points": 256, "epochs": 12}
@@ -123,7 +125,9 @@ def _recipe_settings(name: str, given: Values) -> Values:
         recipe = _without_model_options(recipe)
     if given.get("refit"):  # which needs the default, best-val
         recipe.pop("select", None)
-    for key in recipe.keys() & {"strides", "depths"}:
+    if given.get("normalize") == "center":  # its radii are for the unit sphere
+        recipe.pop("radii", None)
+    for key in recipe.keys() & {"strides", "depths", "radii"}:
         recipe[key] = recipe[key][
             : len(given["widths"]) if "widths" in given else given.get("layers")
         ]

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from pcgraph.config.fast_sizes import FAST_SIZES
+from pcgraph.config.fast_sizes import FAST_SIZES, LIGHT_SIZES
 from pcgraph.errors import InputError, did_you_mean
 
 
@@ -145,6 +145,13 @@ RECIPES = {
         _FAST_OBJECTS,
         _FAST_SCENES,
         FAST_SIZES,
+    ),
+    "light": Recipe(
+        "As fast, but it sizes PointNet, PointNet++ and RS-CNN for a CPU too.",
+        _FAST | {"epochs": 80, "batch_size": 64},
+        _FAST_OBJECTS,
+        _FAST_SCENES,
+        LIGHT_SIZES,
     ),
     "accurate": Recipe(
         "The most accuracy for about three times as long: a narrow DeLA.",

@@ -102,12 +102,11 @@ _PARTICULAR_OPTIONS = {
         Annotated[int, Field(ge=1, le=512)], "Voxels along a grid's side, or pixels along a view's."
     ),
     "views": Option(Annotated[int, Field(ge=1, le=360)], "Depth images (12; mlvcnn: 24)."),
-    "encoder": Option(str, "A timm model for the views, with its ImageNet weights."),
+    "encoder": Option(str, "A timm model for the views, with its ImageNet weights, or none."),
     "pretraining": Option(
         Listed[NonNegativeInt], "3dshapenets' epochs for each layer alone (published: 15,30,50,80)."
     ),
     "reach": Option(Listed[PositiveFloat], "The radii of ecc's levels, in their voxels (2,3,3)."),
-    "max_neighbors": Option(PositiveInt, "The limit on the points in one of ecc's balls (100)."),
     "filter_widths": Option(NonEmpty[PositiveInt], "Those of ecc's filter networks (16,32)."),
     "code_width": Option(PositiveInt, "The width of dela's position code (48)."),
     "drop_path": Option(_Rate, "The chance that a cloud skips dela's last step (0.15)."),
@@ -166,7 +165,7 @@ MODELS = Registry(
             classify=("dela:DeLA", f"{_DELA} head dropout pool"),
             segment=("dela:DeLASegmenter", _DELA),
         ),
-        "ecc": _entry("ecc", classify=("ecc:ECC", f"{_VOXELS} reach max_neighbors filter_widths")),
+        "ecc": _entry("ecc", classify=("ecc:ECC", f"{_VOXELS} reach filter_widths")),
         "3dshapenets": _entry(
             "3dshapenets", "as_voxels", classify=("shapenets:ShapeNets", f"{_VOXELS} pretraining")
         ),

@@ -48,7 +48,7 @@ _hardware, _points = (partial(_setting, group) for group in ("Hardware", "Segmen
 class Settings(BaseModel):
     """A run's settings, named as in `pcgraph train --help`. None leaves a choice to the recipe.
 
-    Beside the fields below it takes the options of the registered models, losses and
+    It also takes the options of the registered models, losses and
     augmentations, such as `k` and `widths`.
     """
 

@@ -125,7 +125,7 @@ class Backbone(nn.Module):
             for width in (widths if side_loss else ())
         )
         self.side_loss = side_loss
-        self.register_buffer("side_weight", torch.tensor(side_loss), persistent=False)
+        self.register_buffer("side_weight", torch.tensor(float(side_loss)), persistent=False)
 
     def begin_epoch(self, done: float) -> None:
         self.side_weight.fill_(self.side_loss * 0.003**done)

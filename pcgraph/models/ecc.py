@@ -1,5 +1,6 @@
 """Edge-conditioned convolutions (Simonovsky and Komodakis, 2017)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,10 @@ from pcgraph.transforms.voxels import OFF_THE_WALLS, fitted_to_box
 _VOXELS = 1.0, 2.5, 7.5
 
 
+def _global_max(x: Tensor, clouds: Clouds) -> Tensor:
+    return segment_max(x, clouds.segments)
+
+
 class ECC(PointClassifier):
     """Three levels of voxels' centroids. A small network makes each edge's matrix from its offset.
 
@@ -24,7 +29,6 @@ class ECC(PointClassifier):
         resolution: The first level's voxels along a cloud's longest side.
         widths: Those of the convolutions. The first two levels have two each.
         reach: The radius of each of the first levels' balls, in its own voxels (2, 3, 3).
-        max_neighbors: The limit on the points in a ball.
         filter_widths: The hidden widths of the networks that make the matrices.
         head: The classifier's hidden widths.
         act: The activation, by name or as a module.
@@ -42,7 +46,6 @@ class ECC(PointClassifier):
         *,
         widths: Sequence[int] = (24, 48, 48, 48, 96),
         reach: Sequence[float] = (),
-        max_neighbors: int = 100,
         filter_widths: Sequence[int] = (16, 32),
         head: Sequence[int] = (64,),
         act: str | nn.Module = "relu",
@@ -53,7 +56,7 @@ class ECC(PointClassifier):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, features)
-        self.max_neighbors, self.resolution, self.backend = max_neighbors, resolution, backend
+        self.resolution, self.backend = resolution, backend
         self.reach = per_layer("reach", reach, [2.0, 3.0, 3.0])
         blocks, channels = Blocks(act, negative_slope, batch_norm), 1 + features
         self.convs, self.finishes = nn.ModuleList(), nn.ModuleList()
@@ -68,7 +71,7 @@ class ECC(PointClassifier):
                 nn.init.normal_(linear.weight, std=(2 / linear.in_features) ** 0.5)
             self.finishes.append(blocks.norm_and_activation(width))
             channels = width
-        self.pool = lambda x, clouds: segment_max(x, clouds.segments)
+        self.pool = _global_max
         self.head = blocks.head([channels, *head], num_classes, dropout)
 
     def encode_levels(self, points: Tensor, clouds: Clouds) -> list[Level]:
@@ -103,9 +106,10 @@ class ECC(PointClassifier):
 
     def _edges(self, pos: Tensor, clouds: Clouds, level: int) -> tuple[Tensor, Tensor]:
         """`[2, edges]`, and each edge's offset, length, azimuth and polar angle."""
-        edge_index = radius(
-            pos, pos, self.reach[level], clouds, clouds, self.max_neighbors, backend=self.backend
-        ).flip(0)
+        reach = self.reach[level]
+        # A voxel has one centroid, so no ball holds more. A lower limit would keep only one side.
+        limit = math.ceil(4 / 3 * math.pi * (reach + 3**0.5) ** 3)
+        edge_index = radius(pos, pos, reach, clouds, clouds, limit, backend=self.backend).flip(0)
         offsets = pos.index_select(0, edge_index[0]) - pos.index_select(0, edge_index[1])
         (x, y, z), length = offsets.unbind(1), offsets.norm(dim=1)
         # Offsets along an axis are common, and their angles must not hang on the rounding.

@@ -78,8 +78,8 @@ class MLVCNN(GridClassifier):
         blocks = Blocks(act, negative_slope, batch_norm=True)
         norm = partial(LoopNorm, views=views // LOOPS)
         self.encoder = (
-            TimmEncoder(encoder, 1 + features, resolution)
-            if encoder
+            TimmEncoder(str(encoder), 1 + features, resolution)
+            if encoder not in (None, "none")
             else SmallEncoder(blocks, 1 + features, resolution, widths, depths, norm)
         )
         self.lstm = nn.LSTMCell(self.encoder.width, embedding)

@@ -51,8 +51,8 @@ class SeqViews(GridClassifier):
         super().__init__(num_classes, features, (views, 1 + features, resolution, resolution))
         blocks = Blocks(act, negative_slope, batch_norm=True)
         self.encoder = (
-            TimmEncoder(encoder, 1 + features, resolution)
-            if encoder
+            TimmEncoder(str(encoder), 1 + features, resolution)
+            if encoder not in (None, "none")
             else SmallEncoder(blocks, 1 + features, resolution, widths, depths)
         )
         width = self.encoder.width

@@ -78,8 +78,15 @@ class TimmEncoder(ViewEncoder):
         self.mean, self.std = config.mean[0], config.std[0]
         self.arguments: dict[str, Any] = {"num_classes": 0, "in_chans": channels}
         self.arguments |= {"img_size": resolution} if config.fixed_input_size else {}
-        cnn: Any = timm.create_model(self.name, **self.arguments)
-        self.cnn, self.width = cnn, cnn.head_hidden_size
+        try:
+            self.cnn = timm.create_model(self.name, **self.arguments).eval()
+            self.width = self.cnn(torch.zeros(1, channels, resolution, resolution)).size(1)
+        except (AssertionError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"{name} cannot take a --resolution of {resolution}: {cause}"
+            ) from None
+        self.cnn.train()
 
     def forward(self, views: Tensor) -> Tensor:
         return super().forward((views - self.mean) / self.std)
@@ -87,6 +94,9 @@ class TimmEncoder(ViewEncoder):
     def load_pretrained(self) -> None:
         import timm
 
-        with torch.random.fork_rng([]):
+        try:
             trained = timm.create_model(self.name, pretrained=True, **self.arguments)
+        except OSError as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"Cannot download {self.name}: {cause} Then use --resume.") from error
         self.cnn.load_state_dict(trained.state_dict())

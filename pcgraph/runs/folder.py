@@ -68,7 +68,6 @@ class Run:
         path: Its folder, or the name of a model that comes with pcgraph.
 
     Attributes:
-        path: Its folder.
         record: The content of `run.json`.
         settings: Its complete settings.
     """

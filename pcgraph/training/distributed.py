@@ -70,7 +70,10 @@ class _SharedDropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or len(input) != self.rows.stop - self.rows.start:
             return super().forward(input)
-        return input * super().forward(input.new_ones(self.batch_size, *input.shape[1:]))[self.rows]
+        # A mask is drawn in the order of memory, which for grids has the channels last.
+        shape, layout = (self.batch_size, *input.shape[1:]), input.dim_order()
+        ones = torch.empty_permuted(shape, layout, dtype=input.dtype, device=input.device).fill_(1)
+        return input * super().forward(ones)[self.rows]
 
 
 @contextmanager

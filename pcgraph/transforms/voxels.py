@@ -28,7 +28,7 @@ def voxelize(batch: CloudBatch, resolution: int, fill: float = 0.8) -> Tensor:
 
     Args:
         batch: Clouds that were centred on their means. One that has been shifted since is shifted
-            in its grid too, and what leaves the grid stays on its border.
+            in its grid too, as far as the empty margin allows.
         resolution: The cells along a side.
         fill: The share of a side that the cloud's longest side takes.
 
@@ -38,7 +38,8 @@ def voxelize(batch: CloudBatch, resolution: int, fill: float = 0.8) -> Tensor:
     clouds, segments = batch.clouds, batch.clouds.segments
     pos, factors = fitted_to_box(batch.pos, clouds, fill * resolution - 1)
     shifts = segments.mean_from_sum(segment_sum(batch.pos, segments)) * factors
-    pos = pos + batch.per_point(shifts + (resolution / 2 + OFF_THE_WALLS))
+    margin = (1 - fill) * resolution / 2
+    pos = pos + batch.per_point(shifts.clamp(-margin, margin) + (resolution / 2 + OFF_THE_WALLS))
     x, y, z = pos.clamp(0, resolution - 1).long().unbind(1)
     cells = ((clouds.batch * resolution + x) * resolution + y) * resolution + z
     values = torch.ones_like(pos[:, :1])

@@ -237,6 +237,7 @@ def test_show_a_file_and_a_loose_folder(cli, scans, tmp_path):
         pytest.param("model --only inference", marks=pytest.mark.slow),  # with the strongest peers
     ],
 )
+@pytest.mark.slow
 def test_bench(cli, chosen, monkeypatch):
     monkeypatch.setattr("pcgraph_bench.measure._SECONDS_PER_CONTENDER", 0)
     sizes = "--clouds=4", "--points=40", "--k=4"

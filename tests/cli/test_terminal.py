@@ -48,6 +48,7 @@ for slip in {slips}:
     assert done.returncode == 0 and len(done.stderr.splitlines()) == len(slips), done.stderr
 
 
+@pytest.mark.slow
 def test_redirected_output_is_utf_8_under_any_code_page(scans, scan_run, tmp_path):
     path = shutil.copy(scans / "pole/3.xyz", tmp_path / "椅子.xyz")
     command = [sys.executable, "-m", "pcgraph_cli", "predict", scan_run.path, path, "--csv"]

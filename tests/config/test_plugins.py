@@ -78,6 +78,7 @@ def test_a_loss_and_an_augmentation_take_effect_with_their_options(cli, scans):
     )
 
 
+@pytest.mark.slow
 def test_a_study_varies_a_plugins_options(cli, scans):
     base = "--model=voxels", f"--data={scans}", "--points=32", "--epochs=1", "--augment=thin_out"
     vary = "--vary=channels=2,3", "--vary=loss=ce,focal", "--gamma=1", "--seeds=1", "--device=cpu"

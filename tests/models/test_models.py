@@ -165,14 +165,8 @@ def test_mistakes():
         RSCNN(3, radii=(1, 2, 3))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "dgcnn",
-        "pointnet",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("pointnet2", "rscnn")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.usefixtures("fresh_compiler")
 def test_compiles_whole(name):
     options = {"dgcnn": {"widths": (8, 8), "strides": (1, 2)}, "pointnet": {"layers": 2}}

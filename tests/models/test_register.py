@@ -39,6 +39,7 @@ def test_train_and_load(base, tmp_path):
         pcgraph.load(run.path)
 
 
+@pytest.mark.slow
 def test_fine_tune_and_export(base, tmp_path):
     first = pcgraph.train(pcgraph.Settings(**base), tmp_path / "first")
     settings = pcgraph.Settings(**base, init=str(first.path), classes="pole,ball", lr=1e-30)
@@ -49,6 +50,7 @@ def test_fine_tune_and_export(base, tmp_path):
     assert "pcgraph" not in str(torch.export.load(tmp_path / "model.pt2").graph)
 
 
+@pytest.mark.slow
 def test_a_study_carries_it_to_its_workers(base, tmp_path):
     study = pcgraph.Study.of({"base": base, "vary": {"embedding": [4, 6]}, "seeds": 1})
     assert pcgraph.run_study(study, str(tmp_path / "study")) == {}

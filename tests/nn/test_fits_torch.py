@@ -31,6 +31,7 @@ class Network(nn.Module):
 
 
 @pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.slow
 def test_compiles_whole_and_once_for_changing_sizes(backend):
     eager, ours = Network(backend).double(), Network(backend).double()
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -43,6 +44,7 @@ def test_compiles_whole_and_once_for_changing_sizes(backend):
 
 
 @pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.slow
 def test_compiles_with_the_default_compiler():
     eager, ours = (DynamicEdgeConv(block(6, 8), 4).double() for _ in range(2))
     compiled = torch.compile(ours, fullgraph=True, dynamic=True)
@@ -53,6 +55,7 @@ def test_compiles_with_the_default_compiler():
         )
 
 
+@pytest.mark.slow
 def test_export(backend):
     model, points = unsettle(Network(backend)).eval(), torch.export.Dim.AUTO
     example = ragged([20, 31], 3, torch.float32)

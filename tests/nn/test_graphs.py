@@ -192,6 +192,7 @@ def test_float64_keeps_its_precision(search_backend):
     assert_exact(x, knn_graph(x, 5, backend=search_backend), 5)
 
 
+@pytest.mark.slow
 def test_fifty_thousand_wide_points():
     x = torch.randn(50_000, 64)
     found = knn_graph(x, 5, loop=True)[0].view(-1, 5)
@@ -209,6 +210,7 @@ class Graphs(torch.utils.data.Dataset):
         return knn_graph(self.x, 8)
 
 
+@pytest.mark.slow
 def test_in_loader_workers_after_the_parent():
     x = torch.randn(2000, 3)
     expected = knn_graph(x, 8)
@@ -303,6 +305,7 @@ def test_fps_of_a_large_cloud_equals_the_plain_loop(kind):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
+@pytest.mark.slow
 def test_a_forked_workers_first_search_after_the_parent_used_threads():
     script = """
 import multiprocessing, torch

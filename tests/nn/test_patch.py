@@ -21,6 +21,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_an_unchanged_script_runs_with_its_own_arguments_and_status():
     script = Path(__file__).with_name("patched_pyg.py")
     done = python("-m", "pcgraph_cli", "run", script, "--plugin", "-h", "--")
@@ -33,6 +34,7 @@ def test_a_missing_script_is_one_line(cli):
 
 
 @pytest.mark.skipif(bool(find_spec("pyg_lib") or find_spec("torch_cluster")), reason="it has them")
+@pytest.mark.slow
 def test_only_the_call_patches_and_an_operator_that_exists_is_kept():
     done = python(
         "-c",

@@ -110,6 +110,7 @@ def test_fine_tuning_keeps_the_grid_and_the_classes_it_knows(village_run, villag
     assert run.settings.grid == village_run.settings.grid and run.metrics["test"]["miou"] > 0.85
 
 
+@pytest.mark.slow
 def test_cross_validation_and_a_study(cli, villages, tmp_path):
     options = [f"--{key.replace('_', '-')}={value}" for key, value in QUICK.items() if key != "k"]
     assert "Over 2 folds" in cli(

@@ -178,6 +178,7 @@ def test_a_login_node_submits_to_slurm(tmp_path, scans, monkeypatch, capsys):
     assert "\nmodule load cuda\n" in script
 
 
+@pytest.mark.slow
 def test_seeds_and_values_can_be_added(finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "copy")
     before = (out / "lr-0.01-seed0/metrics.json").stat().st_mtime_ns
@@ -213,6 +214,7 @@ def test_ranking_is_on_validation_scores_alone(finished, tmp_path):
     assert summaries.conclusion(write_report(out)).startswith("No winner")
 
 
+@pytest.mark.slow
 def test_through_submitit(tmp_path, scans):
     pytest.importorskip("submitit")
     (tmp_path / "rows.toml").write_text(

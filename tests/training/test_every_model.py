@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pcgraph
+from pcgraph.config.precedence import overridden
 from pcgraph.config.registry import MODELS
 from pcgraph.errors import InputError
 from pcgraph.runs.weights import read_weights
@@ -39,12 +40,12 @@ def test_a_run_resumes_exactly_and_eval_repeats_it(tmp_path, data, model):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", SMALL_MODELS)
 def test_the_commands(cli, tmp_path, scans, model):
-    pcgraph.train(small(model, data=str(scans), epochs=15, select="final"), tmp_path / "run")
+    steady = {"batch_norm": True, "pretraining": None} if model in ("voxnet", "3dshapenets") else {}
+    settings = small(model, data=str(scans), epochs=15, select="final", **steady)
+    pcgraph.train(settings, tmp_path / "run")
     scores = json.loads(cli("eval", "run", "--votes=2", "--corruptions", "--json"))
     assert scores["test"]["accuracy"] > 0.6 and scores["voting"]["accuracy"] > 0.6
-    file = next(
-        (scans / "test" / "pole" if (scans / "test").exists() else scans / "pole").rglob("*.xyz")
-    )
+    file = min(path for path in scans.rglob("*.xyz") if "pole" in path.parts)
     assert "pole" in cli("predict", "run", file)
     for out in ("seen.png", "seen.html"):
         cli("show", file, "--run=run", f"--out={out}")
@@ -72,6 +73,8 @@ def test_side_heads_keep_their_classes_in_fine_tuning(tmp_path, data):
 def test_a_timm_encoder_starts_from_imagenet_and_opens_offline(tmp_path, data, model, monkeypatch):
     timm = pytest.importorskip("timm")
     name = "resnet18.a1_in1k"
+    # The hub's client overflows on a longer timeout than 24 days, which the environment may set.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 300)
     settings = small(model, data=data, encoder=f"timm/{name}", lr=1e-12, select="final")
     run = pcgraph.train(settings, tmp_path / "run")
     expected = timm.create_model(name, pretrained=True).layer4[1].conv2.weight
@@ -80,8 +83,12 @@ def test_a_timm_encoder_starts_from_imagenet_and_opens_offline(tmp_path, data, m
     assert rescored(run) == run.metrics["test"]
     with pytest.raises(InputError, match="timm has no trained model"):
         pcgraph.train(settings.replace(encoder="hf-hub:someone/model"), tmp_path / "other")
+    with pytest.raises(InputError, match="cannot take a --resolution of 8"):
+        pcgraph.train(settings.replace(encoder="convnext_atto"), tmp_path / "other")
 
 
 def test_imagenets_weights_get_a_tenth_of_the_rate():
     plain = resolved(model="mlvcnn")
     assert resolved(model="mlvcnn", encoder="resnet18").lr == plain.lr / 10
+    assert resolved(**overridden(plain.given(), {"encoder": "resnet18"})).lr == plain.lr / 10
+    assert resolved(model="mlvcnn", encoder="none").lr == plain.lr

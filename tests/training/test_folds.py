@@ -66,6 +66,7 @@ def test_too_many_folds_leave_nothing(scans, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_real_lidar_objects(real_data, cli, tmp_path):
     data = shutil.copy(real_data / "LSOOD-sample.zip", tmp_path)
     assert "--columns x=origin_x,y=origin_y,z=origin_z" in cli("train", f"--data={data}", status=1)

@@ -81,6 +81,7 @@ def test_a_random_transform_does_not_hide_what_was_trained_on(tmp_path):
     assert set(held_out_of(second).origins) <= set(held_out_of(first).origins)
 
 
+@pytest.mark.slow
 def test_x_is_learnt_from_predicted_with_and_exported(tmp_path, cli):
     """The classes have one shape, and differ only in a feature that is far from unit scale."""
 

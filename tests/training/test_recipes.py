@@ -47,7 +47,7 @@ def test_every_model_has_its_own_recipe():
         ({"layers": 2}, {"widths": None, "layers": 2, "strides": FAST["strides"][:2]}),
         ({"layers": 3}, {"widths": FAST["widths"]}),
         ({"widths": "8"}, {"layers": 1, "strides": FAST["strides"][:1]}),
-        ({"model": "pointnet"}, {"k": None, "tnets": False, "optimizer": "muon"}),
+        ({"model": "pointnet"}, {"widths": None, "embedding": 1024, "optimizer": "muon"}),
         ({"model": "voxnet", "epochs": 3}, {"resolution": 24, "points": 1024, "epochs": 3}),
         ({"select": "best-val"}, {"val": 0.1}),
         ({"refit": True}, {"select": "best-val", "val": 0.1}),
@@ -79,6 +79,11 @@ def test_mistakes():
         with pytest.raises(InputError, match="give --radii in the data's units"):
             resolved(model="pointnet2", normalize="center", radii=radii)
     assert resolved(model="rscnn", normalize="center", radii="50,90").radii == (50, 90)
+    with pytest.raises(InputError, match="give --radii in the data's units"):
+        resolved(model="rscnn", recipe="light", normalize="center")
+    assert resolved(model="rscnn", recipe="light", layers=1).radii == (0.25,)
+    with pytest.raises(InputError, match="Leave out --compile"):
+        resolved(model="ecc", compile=True)
     with pytest.raises(InputError, match="dgcnn has no --radii"):
         resolved(radii=0.5)
 

@@ -29,6 +29,7 @@ def epochs_done(path):
     )
 
 
+@pytest.mark.slow
 def test_real_kills_at_seeded_moments(tmp_path, scans):
     options, path, pick = (
         {"data": str(scans), "epochs": 60, "sampling": "varied", "optimizer": "muon"},
@@ -63,6 +64,7 @@ def fill_disk_at(monkeypatch, write):
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.slow
 def test_a_full_disk_at_every_write(tmp_path, scans, monkeypatch, optimizer):
     monkeypatch.setattr(
         "pcgraph.reporting.plots.save_figure", lambda figure, path: None

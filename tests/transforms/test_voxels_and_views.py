@@ -49,7 +49,7 @@ def test_a_shift_moves_the_shape_and_loses_no_point():
         voxelize(batch.translated(torch.tensor([[shift, 0, 0]])), 30)
         for shift in (0.0, 4 / 23, 9.0)
     )
-    assert torch.equal(near, grid.roll(2, 2)) and far[0, 0, -1].sum() == 24
+    assert torch.equal(near, grid.roll(2, 2)) and torch.equal(far, grid.roll(3, 2))
 
 
 def test_a_view_shows_the_nearest_point_upright():
