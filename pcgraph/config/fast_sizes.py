@@ -55,7 +55,8 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
         "dropout": 0.2,
         "epochs": 30,
     },
-    "3d2seqviews": _VIEWS | {"views": 8, "epochs": 40},
+    # With 4, 8 or 12 views a quarter turn changes nothing, which costs 2 points on aligned shapes.
+    "3d2seqviews": _VIEWS | {"views": 7, "widths": (16, 48, 128), "epochs": 40},
     "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 25},
 }
 
