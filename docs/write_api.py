@@ -25,7 +25,7 @@ def public(module: Any, leave_out: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def sections() -> dict[str, dict[str, Any]]:
-    results = [Run, Predictor.predict, Prediction, Segmenter.predict]
+    results: list[Any] = [Run, Predictor.predict, Prediction, Segmenter.predict]
     grids = [inputs.as_voxels, inputs.as_signed_voxels, inputs.as_ring, inputs.as_loops]
     return {
         "Training, predicting and studies": public(pcgraph, leave_out=("accelerate",)),

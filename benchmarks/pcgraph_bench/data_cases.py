@@ -75,15 +75,9 @@ def _prepare_case(setup: Setup) -> Case:
     return Case({OURS: ours, "PyG's ModelNet": theirs}, {"clouds": len(source.files)}, sizes, 0.05)
 
 
-def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
-    """An epoch of `pcgraph train` on random clouds, against its steps on one ready batch."""
-    count = _MODELNET40_CLOUDS if setup.device.type == "cuda" else 4 * setup.clouds
-    values = {
-        "points": setup.points,
-        "k": setup.k,
-        "batch_size": setup.clouds,
-        "backend": setup.backend,
-    }
+def _trainer(setup: Setup, options: dict[str, Any], count: int) -> Trainer:
+    """On `count` random clouds."""
+    values = {"points": setup.points, "batch_size": setup.clouds, "backend": setup.backend}
     clouds = [Data(pos=torch.randn(setup.points, 3), y=number % 40) for number in range(count)]
     settings, source = resolve(Settings.of(values | {"lr": 1e-3} | options), data=clouds)
     with (
@@ -93,7 +87,21 @@ def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
         dataset = RunData.read(source, settings).clouds
     network = build_network(settings, len(dataset.classes))
     network.model.to(setup.device)
-    trainer = Trainer(network, task_class(settings)(settings, dataset.classes), dataset)
+    return Trainer(network, task_class(settings)(settings, dataset.classes), dataset)
+
+
+def _input_case(setup: Setup, model: str) -> Case:
+    """Making a batch's voxels or views, against the whole step of the fast recipe."""
+    trainer = _trainer(setup, {"model": model, "recipe": "fast"}, setup.clouds)
+    batch = next(iter(trainer.loader))
+    calls = {OURS: lambda: trainer.network.inputs(batch), "the step": lambda: trainer.step(batch)}
+    return Case(calls, {"clouds": setup.clouds}, digest=None)
+
+
+def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
+    """An epoch of `pcgraph train`, against its steps on one ready batch."""
+    count = _MODELNET40_CLOUDS if setup.device.type == "cuda" else 4 * setup.clouds
+    trainer = _trainer(setup, {"k": setup.k} | options, count)
     loader, batch = trainer.loader, next(iter(trainer.loader))
     calls = {
         OURS: partial(trainer.epoch, 1, 1, SILENT),
@@ -104,6 +112,11 @@ def _epoch_case(setup: Setup, options: dict[str, Any]) -> Case:
 
 def prepare_suite(setup: Setup) -> Suite:
     return {"preparing meshes": partial(_prepare_case, setup)}
+
+
+def inputs_suite(setup: Setup) -> Suite:
+    models = "3dshapenets", "voxnet", "subvolume", "3d2seqviews", "mlvcnn"
+    return {f"{model}'s input": partial(_input_case, setup, model) for model in models}
 
 
 def epoch_suite(setup: Setup) -> Suite:

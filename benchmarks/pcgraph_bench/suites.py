@@ -12,7 +12,7 @@ import torch
 
 from pcgraph import __version__
 from pcgraph_bench.case import Setup, Suite
-from pcgraph_bench.data_cases import epoch_suite, prepare_suite
+from pcgraph_bench.data_cases import epoch_suite, inputs_suite, prepare_suite
 from pcgraph_bench.graph_cases import graphs_suite, knn_suite
 from pcgraph_bench.layer_cases import edge_conv_suite, particle_suite
 from pcgraph_bench.measure import PAGES_KEPT, Result
@@ -35,6 +35,7 @@ SUITES: dict[str, Callable[[Setup], Suite]] = {
     "scaling": scaling_suite,
     "sweep": sweep_suite,
     "epoch": epoch_suite,
+    "inputs": inputs_suite,
     "prepare": prepare_suite,
     "store": store_suite,
 }

@@ -29,6 +29,7 @@ class SuiteName(StrEnum):
     scaling = "scaling"
     sweep = "sweep"
     epoch = "epoch"
+    inputs = "inputs"
     prepare = "prepare"
     store = "store"
 

@@ -141,10 +141,8 @@ class Backbone(nn.Module):
             pos = pos.index_select(0, kept)
             graph = nearest(pos, clouds, self.k, backend=self.backend)
             if finer_graph is not None:
-                x = stage.carry(x.index_select(0, kept)) + stage.widen(
-                    x, finer_graph.into(kept), kept
-                )
-                x = x + stage.code(None, pos, graph)
+                widened = stage.widen(x, finer_graph.into(kept), kept)
+                x = stage.carry(x.index_select(0, kept)) + widened + stage.code(None, pos, graph)
             elif self.strides[0] > 1:
                 from_all = nearest(finer, of_finer, self.k, (pos, clouds), backend=self.backend)
                 x = stage.code(x, (finer, pos), from_all)

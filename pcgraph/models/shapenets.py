@@ -13,8 +13,8 @@ from pcgraph.models.boltzmann import contrastive_divergence
 from pcgraph.models.grids import GridClassifier, cells_after, channels_last
 
 _WINDOWS = (6, 2), (5, 2), (4, 1)
-# In pretraining, for each convolution and for the dense layers.
-_RATES, _SHARES_ON = (0.01, 0.01, 0.01, 0.003), (0.01, 0.02, 0.5, 0.5)
+# The rate and the share of units that should be on, for each convolution and the dense layers.
+_PRETRAINING = (0.01, 0.01), (0.01, 0.02), (0.01, 0.5), (0.003, 0.5)
 
 
 @torch.no_grad()
@@ -57,10 +57,8 @@ class ShapeNets(GridClassifier):
         features: int = 0,
     ) -> None:
         super().__init__(num_classes, features, (1 + features, *[resolution] * 3))
-        blocks, widths = (
-            Blocks(act, negative_slope, batch_norm),
-            [1 + features, *exactly(3, widths)],
-        )
+        blocks = Blocks(act, negative_slope, batch_norm)
+        widths = [1 + features, *exactly(3, widths)]
         self.convs = nn.Sequential(
             *(blocks.conv3d(widths[n], widths[n + 1], *window) for n, window in enumerate(_WINDOWS))
         )
@@ -95,6 +93,4 @@ class ShapeNets(GridClassifier):
         for depth, (layer, epochs) in enumerate(zip(layers, self.pretraining, strict=True)):
             if epochs:
                 inputs = (x for _ in range(epochs) for x in inputs_of(depth))
-                contrastive_divergence(
-                    layer[0], inputs, _RATES[min(depth, 3)], _SHARES_ON[min(depth, 3)]
-                )
+                contrastive_divergence(layer[0], inputs, *_PRETRAINING[min(depth, 3)])

@@ -234,7 +234,7 @@ def test_show_a_file_and_a_loose_folder(cli, scans, tmp_path):
     [
         *(f"{suite} --no-compiled-peers" for suite in ("knn", "edgeconv", "layers", "small")),
         "model --only training --no-compiled-peers",
-        pytest.param("model --only inference", marks=pytest.mark.slow),  # with the strongest peers
+        "model --only inference",  # with the strongest peers
     ],
 )
 @pytest.mark.slow
@@ -251,7 +251,7 @@ def test_bench(cli, chosen, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite", ["epoch", "prepare", "store"])
+@pytest.mark.parametrize("suite", ["epoch", "inputs", "prepare", "store"])
 def test_the_benchmarks_of_data_run(cli, suite, monkeypatch):
     monkeypatch.setattr("pcgraph_bench.measure._SECONDS_PER_CONTENDER", 0)
     monkeypatch.setattr("pcgraph_bench.store_cases._HDF5_CLOUDS", 100)
