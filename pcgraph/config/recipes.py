@@ -154,7 +154,7 @@ RECIPES = {
         LIGHT_SIZES,
     ),
     "accurate": Recipe(
-        "The most accuracy for about three times as long: a narrow DeLA.",
+        "The most accuracy for about four times as long: a narrow DeLA.",
         _ACCURATE,
         _FAST_OBJECTS | _NARROW_SEGMENTER,
         _FAST_SCENES | _NARROW_SEGMENTER,
