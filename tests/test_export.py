@@ -28,7 +28,7 @@ CHAIR = Path(__file__).parents[1] / "docs" / "chair.off"
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(n, marks=[pytest.mark.slow] * (n != "dgcnn")) for n in OPTIONS],
+    params=[pytest.param(name, marks=pytest.mark.slow) for name in OPTIONS],
 )
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")

@@ -56,8 +56,8 @@ FAST_SIZES: dict[str, dict[str, Any]] = {
         "epochs": 30,
     },
     # With 4, 8 or 12 views a quarter turn changes nothing, which costs 2 points on aligned shapes.
-    "3d2seqviews": _VIEWS | {"views": 7, "widths": (16, 48, 128), "epochs": 120},
-    "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 65},
+    "3d2seqviews": _VIEWS | {"views": 7, "widths": (16, 48, 128), "epochs": 70},
+    "mlvcnn": _VIEWS | {"views": 12, "embedding": 128, "epochs": 45},
 }
 
 # `fast` leaves these three at their published sizes.

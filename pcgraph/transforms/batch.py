@@ -185,14 +185,18 @@ class CloudBatch:
         moved = self._mapped(lambda field: field.values @ rotation, "position")
         return moved._mapped(lambda field: field.values @ rotation, "direction")
 
+    def means(self) -> Tensor:
+        """`[clouds, 3]`, each cloud's mean position."""
+        segments = self.clouds.segments
+        return segments.mean_from_sum(segment_sum(self.pos, segments))
+
     def radii(self) -> Tensor:
         """`[clouds, 1]`, how far each cloud reaches from the origin."""
         return segment_max(self.pos.norm(dim=1, keepdim=True), self.clouds.segments)
 
     def normalized(self, rescale: bool = True) -> CloudBatch:
         """Each cloud centred on its mean and, with `rescale`, fitted to the unit sphere."""
-        segments = self.clouds.segments
-        centred = self.translated(-segments.mean_from_sum(segment_sum(self.pos, segments)))
+        centred = self.translated(-self.means())
         if not rescale:
             return centred
         radii = centred.radii()

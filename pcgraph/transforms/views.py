@@ -10,6 +10,9 @@ from pcgraph.ops.torch_backend.rows import segment_max
 from pcgraph.transforms.batch import CloudBatch
 from pcgraph.transforms.voxels import OFF_THE_WALLS, fitted_to_box
 
+# In radii, along each axis.
+_MAX_SHIFT = 0.15
+
 
 def ring_of_cameras(count: int, elevation: float, device: torch.device) -> Tensor:
     """`[count, 3, 3]`, evenly round the y axis and `elevation` degrees above the horizon.
@@ -28,26 +31,32 @@ def render_depth(batch: CloudBatch, cameras: Tensor, resolution: int) -> Tensor:
     """Orthographic views in which each point covers one pixel, and hides those behind it.
 
     Args:
-        batch: The clouds. Each is centred and scaled to fill the views.
+        batch: Each cloud is scaled to fill the views. As in `voxelize`, one whose mean is not the
+            origin is shifted.
         cameras: `[views, 3, 3]`, as `ring_of_cameras` gives them.
         resolution: The pixels along a side.
 
     Returns:
         `[clouds, views, 1 + features, height, width]`. The first channel is 0 where nothing is
-        seen, and else from 0.2 at the back to 1 at the front. The others are the seen point's.
+        seen, and else from about 0.2 at the back to 1 at the front. The others are the seen point's.
     """
     clouds, views = batch.clouds, cameras.size(0)
-    pos, _ = fitted_to_box(batch.pos, clouds, 1)
+    pos, factors = fitted_to_box(batch.pos, clouds, 1)
     radii = segment_max(pos.norm(dim=1, keepdim=True), clouds.segments).clamp(min=0.5)
-    pos = pos / batch.per_point(radii)
-    down, right, nearness = (pos @ axis.T.to(pos.dtype) for axis in cameras.unbind(1))
+    shifts = (batch.means() * factors / radii).clamp(-_MAX_SHIFT, _MAX_SHIFT)
+    pos = pos / batch.per_point(radii) + batch.per_point(shifts)
+    down, right, back = cameras.to(pos.dtype).permute(1, 2, 0)  # each [3, views]
     row, column = (
-        (x * (resolution / 2) + (resolution / 2 + OFF_THE_WALLS)).clamp(0, resolution - 1).int()
-        for x in (down, right)
+        (pos @ (axis * (resolution / 2)))
+        .add_(resolution / 2 + OFF_THE_WALLS)
+        .clamp_(0, resolution - 1)
+        .floor_()
+        for axis in (down, right)
     )
-    images = clouds.batch[:, None] * views + torch.arange(views, device=pos.device)
-    pixels = (images * resolution**2 + (row * resolution + column)).flatten()  # [points * views]
-    nearness, size = (0.6 + 0.4 * nearness).flatten(), clouds.count * views * resolution**2
+    corners = torch.arange(views, device=pos.device) * resolution**2
+    pixels = column.add_(row, alpha=resolution).long().add_(corners)
+    pixels = pixels.add_(clouds.batch[:, None] * (views * resolution**2)).flatten()
+    nearness, size = (pos @ (0.4 * back)).add_(0.6).flatten(), clouds.count * views * resolution**2
     seen = pos.new_zeros(size).scatter_reduce(0, pixels, nearness, "amax")[:, None]
     if batch.features is not None:
         pixels = torch.where(nearness == seen[pixels, 0], pixels, size)  # the hidden go to a spare

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from pcgraph.nn import Clouds
-from pcgraph.ops.torch_backend.rows import segment_max, segment_sum
+from pcgraph.ops.torch_backend.rows import segment_max
 from pcgraph.transforms.batch import CloudBatch
 
 # In cells. A box's faces and middle would else lie on cells' walls, where rounding picks the cell.
@@ -35,14 +35,16 @@ def voxelize(batch: CloudBatch, resolution: int, fill: float = 0.8) -> Tensor:
     Returns:
         `[clouds, 1 + features, x, y, z]`. A cell's features are the mean of its points'.
     """
-    clouds, segments = batch.clouds, batch.clouds.segments
+    clouds = batch.clouds
     pos, factors = fitted_to_box(batch.pos, clouds, fill * resolution - 1)
-    shifts = segments.mean_from_sum(segment_sum(batch.pos, segments)) * factors
+    shifts = batch.means() * factors
     margin = (1 - fill) * resolution / 2
     pos = pos + batch.per_point(shifts.clamp(-margin, margin) + (resolution / 2 + OFF_THE_WALLS))
     x, y, z = pos.clamp(0, resolution - 1).long().unbind(1)
     cells = ((clouds.batch * resolution + x) * resolution + y) * resolution + z
-    values = torch.ones_like(pos[:, :1])
-    values = values if batch.features is None else torch.cat([values, batch.features], 1)
-    grid = scatter(values, cells, 0, clouds.count * resolution**3, "mean")
+    values, size = torch.ones_like(pos[:, :1]), clouds.count * resolution**3
+    if batch.features is None:  # which spares a pass over the grid
+        grid = pos.new_zeros(size).scatter_(0, cells, values[:, 0])
+    else:
+        grid = scatter(torch.cat([values, batch.features], 1), cells, 0, size, "mean")
     return grid.view(clouds.count, resolution, resolution, resolution, -1).movedim(-1, 1)

@@ -56,6 +56,7 @@ def test_a_view_shows_the_nearest_point_upright():
     cloud = np.array(
         [[0, 1, 0, 1], [0, -1, 0, 2], [0.5, 0, 0.5, 3], [0.5, 0, -0.5, 4], [-0.5, 0, 0, 5]]
     )
+    cloud[:, :3] -= cloud[:, :3].mean(0)
     front, _, back, _ = render_depth(packed(cloud), ring_of_cameras(4, 0, "cpu"), 8)[0]
 
     def seen(view):
@@ -64,6 +65,14 @@ def test_a_view_shows_the_nearest_point_upright():
     assert seen(front) == {1: (0, 4), 2: (7, 4), 3: (4, 6), 5: (4, 2)}
     assert seen(back) == {1: (0, 4), 2: (7, 4), 4: (4, 2), 5: (4, 6)}
     assert front[0, 4, 6] == pytest.approx(0.8) and front[0, 0, 4] == pytest.approx(0.6)
+
+
+def test_a_shift_moves_a_view():
+    batch, camera = packed(np.linspace([0, -1, 0], [0, 1, 0], 99)), ring_of_cameras(1, 0, "cpu")
+    shifted = batch.translated(torch.tensor([[0.125, 0, 0]]))
+    assert torch.equal(
+        render_depth(shifted, camera, 32), render_depth(batch, camera, 32).roll(2, 4)
+    )
 
 
 def test_a_raised_camera_looks_down():
