@@ -31,8 +31,8 @@ def render_depth(batch: CloudBatch, cameras: Tensor, resolution: int) -> Tensor:
     """Orthographic views in which each point covers one pixel, and hides those behind it.
 
     Args:
-        batch: Each cloud is scaled to fill the views. As in `voxelize`, one whose mean is not the
-            origin is shifted.
+        batch: Each cloud is scaled to fill the views. As in `voxelize`, one whose mean is not
+            the origin is shifted.
         cameras: `[views, 3, 3]`, as `ring_of_cameras` gives them.
         resolution: The pixels along a side.
 
