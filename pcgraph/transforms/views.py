@@ -38,7 +38,7 @@ def render_depth(batch: CloudBatch, cameras: Tensor, resolution: int) -> Tensor:
 
     Returns:
         `[clouds, views, 1 + features, height, width]`. The first channel is 0 where nothing is
-        seen, and else from about 0.2 at the back to 1 at the front. The others are the seen point's.
+        seen, and else from about 0.2 at the back to 1 at the front. The rest are that point's.
     """
     clouds, views = batch.clouds, cameras.size(0)
     pos, factors = fitted_to_box(batch.pos, clouds, 1)
