@@ -140,7 +140,7 @@ _AS_SCANNED = ("view", "occlude", "rings", "sparse", "clutter", "rotate", "tilt"
 
 RECIPES = {
     "fast": Recipe(
-        "The most accuracy for the time: a small DGCNN that thins its points, or a U-Net.",
+        "Good accuracy in minutes: a small DGCNN that thins its points, or a U-Net.",
         _FAST | {"epochs": 80, "batch_size": 64},
         _FAST_OBJECTS,
         _FAST_SCENES,
