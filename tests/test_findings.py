@@ -26,7 +26,9 @@ def test_a_table_is_whole_and_of_the_studys_present_form(name):
     ("interval", "helps", "matters_little"),
     [
         ((0.001, 0.009), "holds", "holds"),
-        ((-0.005, 0.005), "cannot be told", "holds"),
+        ((-0.005, 0.005), "fails", "holds"),
+        ((-0.03, 0.005), "fails", "cannot be told"),
+        ((-0.005, 0.02), "cannot be told", "cannot be told"),
         ((0.005, 0.03), "holds", "cannot be told"),
         ((0.02, 0.03), "holds", "fails"),
         ((-0.03, -0.02), "fails", "fails"),
@@ -40,6 +42,15 @@ def test_verdicts(interval, helps, matters_little):
     assert (write_page.helps(effect), write_page.matters_little(effect)) == (helps, matters_little)
 
 
+def test_a_gain_that_only_the_correction_hides_does_not_fail():
+    assert write_page.helps(Effect(0.005, 5, (0.001, 0.009), p=0.2)) == "cannot be told"
+
+
+def test_undoing_a_harm_helps():
+    gain = write_page.undone(Effect(-0.02, 5, (-0.03, -0.01), p=0.01))
+    assert (gain.mean, gain.interval, gain.verdict) == (0.02, (0.01, 0.03), "helps")
+
+
 @pytest.mark.slow
 def test_a_table_keeps_a_studys_scores(tmp_path, scans):
     values = read_study("depth-activation", quick=True)
@@ -48,7 +59,7 @@ def test_a_table_keeps_a_studys_scores(tmp_path, scans):
     keep_table(tmp_path / "study", tmp_path)
     kept, results = read_table("depth-activation", tmp_path), write_report(tmp_path / "study")
     assert kept.plan.comparisons == results.plan.comparisons
-    assert write_page.protocol(kept).startswith("quick form (32 points, 1 epochs, embedding 8), 2")
+    assert kept.plan.study.protocol == "quick" and kept.plan.study.base["points"] == 32
     for name, cell in results.cells.items():
         for figure in ("val_accuracy", "test_accuracy", "corrupted_accuracy"):
             expected = pytest.approx(cell.by_seed(figure), abs=1e-6)

@@ -3,6 +3,9 @@
 python docs/findings/write_page.py
 """
 
+import math
+from dataclasses import replace
+
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kept_tables import HERE, kept_names, read_table
@@ -15,7 +18,7 @@ from pcgraph.study.statistics import Effect, corrected, mean_and_spread, paired_
 from pcgraph.transforms.corruption import CORRUPTIONS
 
 PAGE = HERE.with_suffix(".md")
-CHAIN = "pointnet-to-dgcnn"
+MATTERS, CHAIN = "what-matters", "pointnet-to-dgcnn"
 # The largest effect that counts as little.
 LITTLE = 0.01
 # The chain's cells whose robustness is compared. The second has all of DGCNN but its recipe.
@@ -24,25 +27,25 @@ DGCNNS = {"DGCNN, PointNet's recipe": "mean pooling too", "DGCNN, own recipe": "
 
 
 def helps(effect: Effect) -> str:
-    return {"helps": "holds", "hurts": "fails"}.get(effect.verdict, "cannot be told")
+    """A gain that the seeds do not show fails only if they also rule out a large one."""
+    if effect.verdict in ("helps", "hurts"):
+        return "holds" if effect.verdict == "helps" else "fails"
+    low, high = effect.interval or (0, math.inf)
+    return "fails" if low <= 0 and high <= LITTLE else "cannot be told"
 
 
 def matters_little(effect: Effect) -> str:
-    if effect.interval is None:
-        return "cannot be told"
-    low, high = effect.interval
-    if low >= -LITTLE and high <= LITTLE:
+    if effect.bound is not None and effect.bound <= LITTLE:
         return "holds"
+    low, high = effect.interval or (0, 0)
     is_large = (low > LITTLE or high < -LITTLE) and effect.verdict in ("helps", "hurts")
     return "fails" if is_large else "cannot be told"
 
 
-# Each has the study and the comparison that test it, and the rule that judges it.
-CLAIMS = {
-    "A fifth layer helps": ("depth-activation", "layers: 5 against 4", helps),
-    "The smooth loss helps": (CHAIN, "smooth loss", helps),
-    "Augmentation matters little": (CHAIN, "DGCNN's augmentation", matters_little),
-}
+def undone(effect: Effect) -> Effect:
+    """The effect of the opposite change."""
+    interval = effect.interval and (-effect.interval[1], -effect.interval[0])
+    return replace(effect, mean=-effect.mean, interval=interval)
 
 
 def in_points(effect: Effect) -> str:
@@ -51,32 +54,44 @@ def in_points(effect: Effect) -> str:
 
 
 def effects(results: Results) -> dict[str, dict[str, Effect]]:
+    """By the name of the cell that makes the change."""
     return {
-        name.removesuffix(", against the step before"): by_split
+        name.partition(" against ")[0].removesuffix(","): by_split
         for name, by_split in summaries.effects(results).items()
     }
 
 
-def protocol(results: Results) -> str:
-    study, seeds = results.plan.study, len(results.plan.study.seeds)
-    return (
-        "{} form ({points} points, {epochs} epochs, embedding {embedding}), {}, on {data}"
-    ).format(study.protocol, f"{seeds} seeds" if seeds > 1 else "one seed", **study.base)
+def claims_table(found: dict[str, Effect]) -> tables.Table:
+    claims = [
+        ("Depth helps", "one more layer", found["one more layer"], helps),
+        ("The smooth loss helps", "against plain", undone(found["plain cross-entropy"]), helps),
+    ] + [
+        ("Augmentation matters little", change, found[change], matters_little)
+        for change in ("no augmentation", "PointNet's augmentation")
+    ]
+    rows = [
+        [claim, judge(effect), change, in_points(effect)] for claim, change, effect, judge in claims
+    ]
+    return [["claim", "verdict", "tested by", "effect, points"], *map(list, rows)]
 
 
-def claims_table(studies: dict[str, Results]) -> tables.Table:
-    table: tables.Table = [["conclusion", "verdict", "test", "validation", "protocol"]]
-    for claim, (name, comparison, judge) in CLAIMS.items():
-        found = effects(studies[name])[comparison]
-        figures = [in_points(found[split]) for split in ("test", "validation")]
-        table.append([claim, judge(found["test"]), *figures, protocol(studies[name])])
+def changes_table(results: Results) -> tables.Table:
+    """The report's scores and effects side by side."""
+    table: tables.Table = [["change", "test %", "mean class %", "effect, points", "verdict"]]
+    found = effects(results)
+    for cell, (_, _, *scores) in zip(
+        results.ranked, summaries.scores_table(results)[1:], strict=True
+    ):
+        effect = found.get(cell.name, {}).get("test")
+        judged = [in_points(effect), effect.verdict] if effect else ["", ""]
+        table.append([cell.name, *scores, *judged])
     return table
 
 
-def effects_table(results: Results) -> tables.Table:
-    table: tables.Table = [["change", "validation", "test", "on the test set it"]]
-    for name, found in effects(results).items():
-        table.append([name, *map(in_points, found.values()), found["test"].verdict])
+def steps_table(chain: Results) -> tables.Table:
+    table: tables.Table = [["step", "effect on test %", "verdict"]]
+    for name, found in effects(chain).items():
+        table.append([name, in_points(found["test"]), found["test"].verdict])
     return table
 
 
@@ -114,21 +129,13 @@ def leads_over_pointnet(chain: Results) -> dict[str, dict[str, Effect]]:
 
 
 def robustness_table(chain: Results) -> tables.Table:
+    """A star marks a lead that is more than noise."""
     table: tables.Table = [["corruption", "PointNet %", *(f"lead of {n}" for n in DGCNNS)]]
     pointnet = corrupted(chain.cells[POINTNET])
     for kind, leads in leads_over_pointnet(chain).items():
         score, _ = mean_and_spread(pointnet[kind])
-        table.append([kind, f"{100 * (score or 0):.2f}", *map(in_points, leads.values())])
-    return table
-
-
-def robustness_verdicts(chain: Results) -> tables.Table:
-    headings = {"helps": "ahead of PointNet", "hurts": "behind it"}
-    leads = leads_over_pointnet(chain)
-    table: tables.Table = [["model", *headings.values()]]
-    for name in DGCNNS:
-        kinds = [[k for k in leads if leads[k][name].verdict == verdict] for verdict in headings]
-        table.append([name, *map(", ".join, kinds)])
+        marked = [in_points(e) + " ★" * (e.verdict in ("helps", "hurts")) for e in leads.values()]
+        table.append([kind, f"{100 * (score or 0):.2f}", *marked])
     return table
 
 
@@ -138,26 +145,27 @@ def page_text(studies: dict[str, Results]) -> str:
     )
     templates.filters |= {
         "markdown": tables.markdown_text,
-        "protocol": protocol,
-        "scores": summaries.scores_table,
-        "conclusion": summaries.conclusion,
-        "effects": effects_table,
+        "points": lambda share: f"{abs(100 * share):.1f}",
     }
+    found = {name: by_split["test"] for name, by_split in effects(studies[MATTERS]).items()}
     return templates.get_template("page.md.jinja").render(
         studies=studies,
+        effect=found,
+        base=studies[MATTERS].ranked[0].mean("test_accuracy"),
+        claims=claims_table(found),
+        changes=changes_table(studies[MATTERS]),
         methods=methods_table(studies["methods"]),
-        claims=claims_table(studies),
+        steps=steps_table(studies[CHAIN]),
         robustness=robustness_table(studies[CHAIN]),
-        robustness_verdicts=robustness_verdicts(studies[CHAIN]),
         little=f"{100 * LITTLE:g}",
     )
 
 
 def main() -> None:
     studies = {name: read_table(name) for name in kept_names()}
-    plotted = {name: effects(studies[name]) for name in ("depth-activation", CHAIN)}
-    for name, found in (plotted | {"robustness": leads_over_pointnet(studies[CHAIN])}).items():
-        save_figure(charts.effects_chart(found, "accuracy"), HERE / f"{name}.png")
+    save_figure(
+        charts.effects_chart(effects(studies[MATTERS]), "accuracy"), HERE / f"{MATTERS}.png"
+    )
     save_figure(charts.costs_chart(studies["methods"]), HERE / "methods.png")
     files.write(PAGE, page_text(studies))
 
