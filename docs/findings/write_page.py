@@ -64,7 +64,12 @@ def effects(results: Results) -> dict[str, dict[str, Effect]]:
 def claims_table(found: dict[str, Effect]) -> tables.Table:
     claims = [
         ("Depth helps", "one more layer", found["one more layer"], helps),
-        ("The smooth loss helps", "against plain", undone(found["plain cross-entropy"]), helps),
+        (
+            "The smooth loss helps",
+            "smooth against plain cross-entropy",
+            undone(found["plain cross-entropy"]),
+            helps,
+        ),
     ] + [
         ("Augmentation matters little", change, found[change], matters_little)
         for change in ("no augmentation", "PointNet's augmentation")
