@@ -74,10 +74,10 @@ def claims_table(found: dict[str, Effect]) -> tables.Table:
         ("Augmentation matters little", change, found[change], matters_little)
         for change in ("no augmentation", "PointNet's augmentation")
     ]
-    rows = [
-        [claim, judge(effect), change, in_points(effect)] for claim, change, effect, judge in claims
-    ]
-    return [["claim", "verdict", "tested by", "effect, points"], *map(list, rows)]
+    table: tables.Table = [["claim", "verdict", "tested by", "effect, points"]]
+    for claim, change, effect, judge in claims:
+        table.append([claim, judge(effect), change, in_points(effect)])
+    return table
 
 
 def changes_table(results: Results) -> tables.Table:
