@@ -73,7 +73,7 @@ def test_every_further_real_file(real_data):
         except InputError as error:
             if "extra: pip install" not in str(error):
                 assert "refuse" in row["kind"] and error.args[0].startswith(str(folder / name))
-                with pytest.raises(InputError, match=refused.get(name, "")):
+                with pytest.raises(InputError, match=refused.get(name)):
                     raise
             continue
         assert row["kind"].split()[0] == ("mesh" if "face" in data else "cloud"), name
