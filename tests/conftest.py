@@ -21,6 +21,11 @@ elif HAS_TRITON:
     BACKENDS.append(pytest.param("triton-cpu", marks=pytest.mark.interpreter))
 
 
+def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):  # the workers share the cores
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
